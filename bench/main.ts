@@ -1,7 +1,7 @@
 /** `npm run bench [GROUP…]`: measures each row beside its baseline, and exits 1 if a target is missed. */
 
 import { cpus } from "node:os";
-import { parseChoice } from "../src/cli/values.ts";
+import { parseChoice } from "../src/platform/values.ts";
 import { measureAdapters } from "./adapters.ts";
 import { measureDisk } from "./disk.ts";
 import { measureFaults } from "./faults.ts";

@@ -8,7 +8,7 @@ import { parseArgs } from "node:util";
 import pLimit from "p-limit";
 import type { AnomalyKind } from "../src/checker/check-result.ts";
 import type { Verdict } from "../src/checker/verdict.ts";
-import { parseOptionalInteger } from "../src/cli/values.ts";
+import { parseOptionalInteger } from "../src/platform/values.ts";
 import type { RunResult } from "../src/report/result.ts";
 import { binary, env, scratchDirectory } from "./measure.ts";
 

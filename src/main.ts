@@ -1,8 +1,8 @@
 import type { Subcommands } from "./cli/dispatch.ts";
-import { writeStderr } from "./cli/output.ts";
-import { getErrorMessage, getStatus } from "./cli/status.ts";
-import { escapeLines } from "./cli/text.ts";
+import { writeStderr } from "./platform/output.ts";
 import { watchParent } from "./platform/parent.ts";
+import { getErrorMessage, getStatus } from "./platform/status.ts";
+import { escapeLines } from "./platform/text.ts";
 import { runScript } from "./script/run.ts";
 
 /** Each is loaded only when it is called, so that a one-liner starts quickly. */

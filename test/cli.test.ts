@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import manifest from "../package.json";
 import { dispatch } from "../src/cli/dispatch.ts";
-import { parseDurationMs } from "../src/cli/values.ts";
+import { parseDurationMs } from "../src/platform/values.ts";
 import { createSandbox } from "./support/binary.ts";
 
 test.for([

@@ -6,9 +6,9 @@ import {
   maskSecrets,
   registerCommandSecrets,
   registerSecrets,
-} from "../src/cli/secrets.ts";
-import { escapeLines, formatLastLines } from "../src/cli/text.ts";
+} from "../src/platform/secrets.ts";
 import { quoteShellWord, splitShellWords } from "../src/platform/shell.ts";
+import { escapeLines, formatLastLines } from "../src/platform/text.ts";
 import { createSandbox } from "./support/binary.ts";
 import { forAll } from "./support/property.ts";
 

@@ -1,6 +1,6 @@
-import { registerCommandSecrets } from "../cli/secrets.ts";
-import { createUsageError } from "../cli/status.ts";
 import { parseScope, type System } from "../client/url.ts";
+import { registerCommandSecrets } from "../platform/secrets.ts";
+import { createUsageError } from "../platform/status.ts";
 
 /** The URL syntax of `exec:` and `stdio:`. All after the colon is the command, so the scope travels in XCE_SCOPE. */
 const adapterSyntax: Pick<System, "isAdapter" | "parseUrl" | "formatUrl" | "getEnvironment"> = {

@@ -1,12 +1,12 @@
 /** Runs one program on a backend's behalf. */
 
 import { spawn } from "node:child_process";
-import { getErrorCode } from "../cli/status.ts";
-import { formatExcerpt } from "../cli/text.ts";
 import type { RequestContext } from "../client/backend.ts";
 import { ClusterError } from "../client/errors.ts";
 import { terminateProcessTree } from "../platform/processes.ts";
 import { getSignalExitCode, installDeferredTraps, isSignalIgnored } from "../platform/signals.ts";
+import { getErrorCode } from "../platform/status.ts";
+import { formatExcerpt } from "../platform/text.ts";
 
 const maxStdoutBytes = 256 * 2 ** 20;
 const maxStderrLength = 2 ** 16;

@@ -1,8 +1,8 @@
 /** Every system that a URL can name. */
 
-import { registerSecrets } from "../cli/secrets.ts";
-import { parseChoice } from "../cli/values.ts";
 import { type ClusterUrl, parseHostUrl, type System } from "../client/url.ts";
+import { registerSecrets } from "../platform/secrets.ts";
+import { parseChoice } from "../platform/values.ts";
 import { adapterSystems } from "./adapters.ts";
 import { etcdSystem } from "./etcd/system.ts";
 import { natsSystem } from "./nats/system.ts";

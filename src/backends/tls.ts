@@ -2,8 +2,8 @@
 
 import { readFileSync } from "node:fs";
 import type { ConnectionOptions } from "node:tls";
-import { createUsageError, getErrorCode, getErrorMessage } from "../cli/status.ts";
-import { formatExcerpt } from "../cli/text.ts";
+import { createUsageError, getErrorCode, getErrorMessage } from "../platform/status.ts";
+import { formatExcerpt } from "../platform/text.ts";
 
 /** The name of the variable for each setting. */
 export interface TlsVariables {

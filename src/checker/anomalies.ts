@@ -1,6 +1,6 @@
 /** From a history and repeated snapshots of its replicas to anomalies, with no clock, file or cluster. */
 
-import { Status } from "../cli/status.ts";
+import { Status } from "../platform/status.ts";
 import type { AnomalyKind } from "./check-result.ts";
 import type { History } from "./history.ts";
 import { Mismatch, type ReplicaSnapshot } from "./snapshot.ts";

@@ -1,6 +1,6 @@
 /** The verdict that follows from a run's steps. Nothing here reads a cluster, a clock, a file or a message's wording. */
 
-import { Status } from "../cli/status.ts";
+import { Status } from "../platform/status.ts";
 
 /** In descending severity. A run has the most severe verdict that any of its rounds reached. */
 export const verdicts = {

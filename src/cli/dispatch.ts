@@ -3,11 +3,11 @@
 import { existsSync } from "node:fs";
 import { parseArgs, stripVTControlCharacters } from "node:util";
 import { type ArgDef, type CommandDef, type CommandMeta, renderUsage, runCommand } from "citty";
+import { writeStdout } from "../platform/output.ts";
+import { createUsageError, getStatus, Status } from "../platform/status.ts";
+import { formatExcerpt } from "../platform/text.ts";
+import { suggestWord } from "../platform/values.ts";
 import { scriptCommand } from "../script/command.ts";
-import { writeStdout } from "./output.ts";
-import { createUsageError, getStatus, Status } from "./status.ts";
-import { formatExcerpt } from "./text.ts";
-import { suggestWord } from "./values.ts";
 
 /** A command whose `run` returns the exit code. */
 // biome-ignore lint/suspicious/noExplicitAny: each command has flags of its own.

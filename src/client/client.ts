@@ -1,4 +1,4 @@
-import { createUsageError } from "../cli/status.ts";
+import { createUsageError } from "../platform/status.ts";
 import type { Acknowledgement, Backend, Job, Member, Submission } from "./backend.ts";
 import { ClusterError, rethrowAsUnapplied } from "./errors.ts";
 import { CallGroup, type CallOptions, type SendRequest } from "./failover.ts";

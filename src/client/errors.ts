@@ -1,4 +1,4 @@
-import { Failure, Status } from "../cli/status.ts";
+import { Failure, Status } from "../platform/status.ts";
 
 export type ErrorKind = "redirect" | "no-master" | "not-ready" | "timeout" | "bad-reply" | "refused";
 

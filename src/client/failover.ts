@@ -1,7 +1,7 @@
 /** Gets one request answered by whichever master can, before its deadline. */
 
-import { Failure, Status } from "../cli/status.ts";
 import { getActiveMs } from "../platform/clock.ts";
+import { Failure, Status } from "../platform/status.ts";
 import type { RequestContext } from "./backend.ts";
 import { ClusterError, type ErrorKind } from "./errors.ts";
 

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { Failure, Status } from "../cli/status.ts";
 import { getActiveMs, getSuspendedMs } from "../platform/clock.ts";
+import { Failure, Status } from "../platform/status.ts";
 import type { Member } from "./backend.ts";
 import type { Client } from "./client.ts";
 import { ClusterError } from "./errors.ts";

@@ -1,7 +1,7 @@
 /** Verifies that a URL reaches each voting member of its cluster exactly once. */
 
-import { createUsageError } from "../cli/status.ts";
-import { formatExcerpt } from "../cli/text.ts";
+import { createUsageError } from "../platform/status.ts";
+import { formatExcerpt } from "../platform/text.ts";
 import type { ClusterDescription, Member } from "./backend.ts";
 import type { Client } from "./client.ts";
 

@@ -1,9 +1,9 @@
 /** Cluster URLs, `SCHEME://HOST:PORT,…[/SCOPE][?OPTIONS]`, and what a system declares before its backend is loaded. */
 
-import { formatProgramName } from "../cli/secrets.ts";
-import { createUsageError } from "../cli/status.ts";
-import { formatExcerpt } from "../cli/text.ts";
-import { parseChoice } from "../cli/values.ts";
+import { formatProgramName } from "../platform/secrets.ts";
+import { createUsageError } from "../platform/status.ts";
+import { formatExcerpt } from "../platform/text.ts";
+import { parseChoice } from "../platform/values.ts";
 import type { Backend } from "./backend.ts";
 
 export const defaultScope = "xce-test";

@@ -1,12 +1,12 @@
 /** Runs this same program, and users' commands, through zx. */
 
 import { $, type ProcessPromise, type Shell } from "zx";
-import { Failure, Status } from "../cli/status.ts";
 import { parentPidEnvironment } from "../platform/parent.ts";
 import { inspectProcess, signalProcess, terminateProcessTree } from "../platform/processes.ts";
 import { self } from "../platform/runtime.ts";
 import { quoteShellWord } from "../platform/shell.ts";
 import { getSignalExitCode } from "../platform/signals.ts";
+import { Failure, Status } from "../platform/status.ts";
 import type { ClusterConnection } from "./cluster.ts";
 
 /** zx on plain `sh`. Each child has its own session, so that Ctrl-C reaches only the soak, which then cleans up. */

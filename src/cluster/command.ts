@@ -1,7 +1,7 @@
 import { defineCommand, runCommand } from "citty";
-import { writeStdout } from "../cli/output.ts";
-import { createUsageError, Status } from "../cli/status.ts";
-import { parseChoice } from "../cli/values.ts";
+import { writeStdout } from "../platform/output.ts";
+import { createUsageError, Status } from "../platform/status.ts";
+import { parseChoice } from "../platform/values.ts";
 import { parseAction, clusterCommand as referenceCommand } from "../reference/command.ts";
 
 /** The lines of `cluster list`. A built-in file's first line describes it. */

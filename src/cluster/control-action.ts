@@ -4,10 +4,10 @@ import { randomUUID } from "node:crypto";
 import { closeSync, openSync, unlinkSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { Failure, getErrorMessage, Status } from "../cli/status.ts";
-import { formatLastLines } from "../cli/text.ts";
 import { getActiveMs } from "../platform/clock.ts";
 import { readFileTail } from "../platform/server-process.ts";
+import { Failure, getErrorMessage, Status } from "../platform/status.ts";
+import { formatLastLines } from "../platform/text.ts";
 import { type ChildOptions, sh, stopChild, waitForResult } from "./child.ts";
 import type { ClusterContext, ClusterNode } from "./cluster.ts";
 

@@ -3,7 +3,7 @@
 import { once } from "node:events";
 import { connect, type Socket } from "node:net";
 import { parseUrl } from "../backends/registry.ts";
-import { createArgumentMasker, formatProgramName, registerCommandSecrets } from "../cli/secrets.ts";
+import { createArgumentMasker, formatProgramName, registerCommandSecrets } from "../platform/secrets.ts";
 import { quoteShellWord } from "../platform/shell.ts";
 import type {
   ActionType,

@@ -1,10 +1,10 @@
 /** Builds the driver that a cluster file describes. */
 
-import { registerSecretVariables } from "../cli/secrets.ts";
-import { createUsageError } from "../cli/status.ts";
-import { formatExcerpt } from "../cli/text.ts";
-import { parseInteger } from "../cli/values.ts";
 import { formatUrl } from "../client/url.ts";
+import { registerSecretVariables } from "../platform/secrets.ts";
+import { createUsageError } from "../platform/status.ts";
+import { formatExcerpt } from "../platform/text.ts";
+import { parseInteger } from "../platform/values.ts";
 import type { Cluster } from "./cluster.ts";
 import { ControlCluster } from "./control.ts";
 import type { ClusterDefinition } from "./definition.ts";

@@ -9,9 +9,9 @@ import nomad from "../../clusters/nomad.yaml" with { type: "text" };
 import postgres from "../../clusters/postgres.yaml" with { type: "text" };
 import redis from "../../clusters/redis.yaml" with { type: "text" };
 import slurm from "../../clusters/slurm.yaml" with { type: "text" };
-import { createUsageError, getErrorMessage } from "../cli/status.ts";
-import { formatExcerpt } from "../cli/text.ts";
-import { suggestWord } from "../cli/values.ts";
+import { createUsageError, getErrorMessage } from "../platform/status.ts";
+import { formatExcerpt } from "../platform/text.ts";
+import { suggestWord } from "../platform/values.ts";
 
 /** Plain JSON, so that a saved plan can be replayed without the file. */
 export interface ClusterDefinition {

@@ -2,10 +2,10 @@
 
 import * as v from "valibot";
 import { type Document, isMap, isScalar, parseDocument, type YAMLError } from "yaml";
-import { registerCommandSecrets, registerSecretVariables } from "../cli/secrets.ts";
-import { createUsageError, type Failure, getErrorMessage } from "../cli/status.ts";
-import { formatExcerpt } from "../cli/text.ts";
 import type { ClusterUrl } from "../client/url.ts";
+import { registerCommandSecrets, registerSecretVariables } from "../platform/secrets.ts";
+import { createUsageError, type Failure, getErrorMessage } from "../platform/status.ts";
+import { formatExcerpt } from "../platform/text.ts";
 import type { ClusterDefinition } from "./definition.ts";
 import { createLayout, getClusterVariables } from "./sandbox/layout.ts";
 import { type ClusterFile, controlSchema, sandboxSchema, sshSchema } from "./schema.ts";

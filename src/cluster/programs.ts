@@ -3,7 +3,7 @@
 import { execFile } from "node:child_process";
 import { accessSync, constants, globSync, statSync } from "node:fs";
 import { resolve } from "node:path";
-import { formatLastLines } from "../cli/text.ts";
+import { formatLastLines } from "../platform/text.ts";
 import type { ClusterFile } from "./schema.ts";
 
 /** The caller's PATH, the file's `path` patterns with the highest version first, and the directories of daemons. */

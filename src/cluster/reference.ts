@@ -7,8 +7,8 @@ import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import type { ProcessPromise } from "zx";
 import { parseUrl } from "../backends/registry.ts";
-import { Failure, Status } from "../cli/status.ts";
 import { readFileTail } from "../platform/server-process.ts";
+import { Failure, Status } from "../platform/status.ts";
 import { ReferenceCluster } from "../reference/cluster.ts";
 import { createChildError, requestExit, startSelf, waitForResult } from "./child.ts";
 import {

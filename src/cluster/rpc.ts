@@ -4,10 +4,10 @@ import { type ChildProcessWithoutNullStreams, type SpawnOptionsWithoutStdio, spa
 import { once } from "node:events";
 import { createInterface } from "node:readline";
 import { createDecoder, encodeFrame, type Frame } from "../backends/xce/wire.ts";
-import { writeStdout } from "../cli/output.ts";
-import { getErrorMessage } from "../cli/status.ts";
-import { formatLastLines } from "../cli/text.ts";
+import { writeStdout } from "../platform/output.ts";
 import { listProcessTree, signalProcessTree } from "../platform/processes.ts";
+import { getErrorMessage } from "../platform/status.ts";
+import { formatLastLines } from "../platform/text.ts";
 import { rejectOnAbort, waitUntil } from "../platform/wait.ts";
 
 type MethodTable<Methods> = Record<keyof Methods, (...args: never[]) => unknown>;

@@ -1,7 +1,7 @@
 /** The keys of a cluster file. Every YAML scalar arrives as a string, so `no` and `3.10` stay as they were typed. */
 
 import * as v from "valibot";
-import { suggestWord } from "../cli/values.ts";
+import { suggestWord } from "../platform/values.ts";
 
 export const maxNodeCount = 9;
 

@@ -1,10 +1,10 @@
 /** The placeholders in a cluster file's `url` and `env`: `{hosts}`, `{hosts:PORT}` and `{NAME}`. */
 
 import { parseUrl } from "../backends/registry.ts";
-import { createUsageError } from "../cli/status.ts";
-import { suggestWord } from "../cli/values.ts";
 import type { ClusterUrl } from "../client/url.ts";
 import { quoteShellWord } from "../platform/shell.ts";
+import { createUsageError } from "../platform/status.ts";
+import { suggestWord } from "../platform/values.ts";
 
 export interface TemplateValues {
   variables: Record<string, string>;

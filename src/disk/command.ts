@@ -3,7 +3,7 @@
 import { spawnSync } from "node:child_process";
 import { openSync } from "node:fs";
 import { defineCommand } from "citty";
-import { formatLastLines } from "../cli/text.ts";
+import { formatLastLines } from "../platform/text.ts";
 import { FuseDevice } from "./fuse-protocol.ts";
 import { DiskServer } from "./server.ts";
 

@@ -3,9 +3,9 @@
 import { spawn } from "node:child_process";
 import { writeFile } from "node:fs/promises";
 import { createDecoder, type Frame } from "../backends/xce/wire.ts";
-import { formatLastLines } from "../cli/text.ts";
 import { inspectProcess } from "../platform/processes.ts";
 import { self } from "../platform/runtime.ts";
+import { formatLastLines } from "../platform/text.ts";
 import { rejectOnAbort } from "../platform/wait.ts";
 import { type ControlMethods, controlFileName, type ServerMessage } from "./server.ts";
 

@@ -1,7 +1,7 @@
 /** The messages of /dev/fuse, as <linux/fuse.h> defines them for protocol 7.31 on a little-endian machine. */
 
 import { readSync, type StatsFs, writeSync } from "node:fs";
-import { getErrorCode } from "../cli/status.ts";
+import { getErrorCode } from "../platform/status.ts";
 import type { Inode } from "./inodes.ts";
 
 export const Opcode = {

@@ -1,8 +1,8 @@
 /** Mounts the file system on each node's `DATA_DIR` and on `SHARED_DIR`. */
 
 import { closeSync, mkdirSync, openSync } from "node:fs";
-import { getErrorCode } from "../cli/status.ts";
 import { runProgram } from "../cluster/programs.ts";
+import { getErrorCode } from "../platform/status.ts";
 import { DiskProcess } from "./disk-process.ts";
 import { type DiskOptions, NodeDisks } from "./node-disks.ts";
 

@@ -1,8 +1,8 @@
 /** The built-in faults by name and group, and their combination as `A+B`. */
 
-import { createUsageError } from "../cli/status.ts";
-import { parseChoice } from "../cli/values.ts";
 import type { Cluster } from "../cluster/cluster.ts";
+import { createUsageError } from "../platform/status.ts";
+import { parseChoice } from "../platform/values.ts";
 import { corruptionFaults, diskFaults } from "./disk.ts";
 import { ignoreUnavailable } from "./effects.ts";
 import type { FaultDefinition, FaultTable } from "./fault.ts";

@@ -1,6 +1,6 @@
 import { defineCommand } from "citty";
-import { writeStdout } from "../cli/output.ts";
-import { Status } from "../cli/status.ts";
+import { writeStdout } from "../platform/output.ts";
+import { Status } from "../platform/status.ts";
 import { wrapForTerminal } from "../platform/terminal.ts";
 import { faultGroups } from "./catalog.ts";
 

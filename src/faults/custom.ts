@@ -1,8 +1,8 @@
 /** Faults in the form that users write: victims, one action, its revert and a confirmation. */
 
-import { createUsageError } from "../cli/status.ts";
 import type { ActionType, ClusterNode, FaultAction } from "../cluster/cluster.ts";
 import { controlWords } from "../cluster/control.ts";
+import { createUsageError } from "../platform/status.ts";
 import { verifyDown, verifyFailover, verifyIsolation, verifyPause } from "./effects.ts";
 import { type Fault, type FaultDefinition, FaultSkipped, selectFollower, selectPrimary } from "./fault.ts";
 

@@ -1,5 +1,5 @@
-import { getErrorMessage, getStatus, Status } from "../cli/status.ts";
 import type { ClusterNode } from "../cluster/cluster.ts";
+import { getErrorMessage, getStatus, Status } from "../platform/status.ts";
 import { adaptFault, faults } from "./custom.ts";
 import { verifyFailover } from "./effects.ts";
 import {

@@ -1,8 +1,8 @@
 /** Verifies through `members` that a fault took effect, and that the cluster failed over. */
 
-import { Failure, getErrorMessage, getStatus, Status } from "../cli/status.ts";
 import type { ClusterNode } from "../cluster/cluster.ts";
 import { getActiveMs } from "../platform/clock.ts";
+import { Failure, getErrorMessage, getStatus, Status } from "../platform/status.ts";
 import { waitUntil } from "../platform/wait.ts";
 import type { Scene } from "./fault.ts";
 

@@ -1,5 +1,5 @@
-import { Failure, Status } from "../cli/status.ts";
 import type { ClusterNode, NetworkAction } from "../cluster/cluster.ts";
+import { Failure, Status } from "../platform/status.ts";
 import { waitUntil } from "../platform/wait.ts";
 import { adaptFault, faults } from "./custom.ts";
 import { pollMembers, verifyFailover, waitUntilReplaced } from "./effects.ts";

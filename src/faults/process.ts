@@ -1,4 +1,4 @@
-import { Failure, getErrorMessage, getStatus, Status } from "../cli/status.ts";
+import { Failure, getErrorMessage, getStatus, Status } from "../platform/status.ts";
 import { adaptFault, faults } from "./custom.ts";
 import { verifyDown } from "./effects.ts";
 import { type FaultContext, type FaultTable, selectPrimary } from "./fault.ts";

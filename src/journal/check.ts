@@ -6,10 +6,10 @@ import { type Comparison, findAnomalies, isSettled } from "../checker/anomalies.
 import type { CheckResult, ReplicaSummary } from "../checker/check-result.ts";
 import type { History } from "../checker/history.ts";
 import { Mismatch } from "../checker/snapshot.ts";
-import { getErrorMessage, Status } from "../cli/status.ts";
 import type { Client } from "../client/client.ts";
 import { ClusterError } from "../client/errors.ts";
 import { getActiveMs } from "../platform/clock.ts";
+import { getErrorMessage, Status } from "../platform/status.ts";
 import { describeAnomalies, formatAnomaly } from "./evidence.ts";
 import { assertNotJournal } from "./file.ts";
 import { ClusterObserver, type ClusterRead } from "./observer.ts";

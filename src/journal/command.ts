@@ -1,11 +1,11 @@
 import { defineCommand } from "citty";
+import { clusterFlags, getDefaultUrl } from "../backends/cluster-flags.ts";
 import { parseUrl } from "../backends/registry.ts";
-import { clusterFlags, getDefaultUrl } from "../cli/cluster-flags.ts";
-import { writeStdout } from "../cli/output.ts";
-import { createUsageError, Failure, Status } from "../cli/status.ts";
-import { parseDurationMs, parseOptionalInteger } from "../cli/values.ts";
 import { Client } from "../client/client.ts";
+import { writeStdout } from "../platform/output.ts";
 import { trapSignals } from "../platform/signals.ts";
+import { createUsageError, Failure, Status } from "../platform/status.ts";
+import { parseDurationMs, parseOptionalInteger } from "../platform/values.ts";
 import { defaultPayloadBytes, type LoadTotals, maxConcurrency, maxPayloadBytes, runLoad } from "./load.ts";
 import { JournalWriter } from "./writer.ts";
 

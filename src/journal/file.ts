@@ -1,8 +1,8 @@
 /** A journal as a file: appending to one safely, and keeping other output from replacing one. */
 
 import { closeSync, fstatSync, ftruncateSync, openSync, readSync, statSync, writeFileSync } from "node:fs";
-import { createUsageError, Failure, getErrorMessage, Status } from "../cli/status.ts";
 import type { ClusterUrl } from "../client/url.ts";
+import { createUsageError, Failure, getErrorMessage, Status } from "../platform/status.ts";
 import { isCompleteLine } from "./format.ts";
 import { formatHeader, headerPattern, type JournalVersion, verifyHeader } from "./header.ts";
 

@@ -1,8 +1,8 @@
 /** A journal's first line, which names the cluster and scope that its jobs are in. */
 
-import { createUsageError, Failure, Status } from "../cli/status.ts";
-import { formatExcerpt } from "../cli/text.ts";
 import { type ClusterUrl, defaultNamespace, splitAddress } from "../client/url.ts";
+import { createUsageError, Failure, Status } from "../platform/status.ts";
+import { formatExcerpt } from "../platform/text.ts";
 
 export type JournalVersion = 1 | 2;
 

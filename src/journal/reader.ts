@@ -1,9 +1,9 @@
 import { closeSync, openSync, statSync } from "node:fs";
 import { History } from "../checker/history.ts";
-import { Failure, getErrorMessage, Status } from "../cli/status.ts";
-import { formatExcerpt } from "../cli/text.ts";
 import type { ClusterUrl } from "../client/url.ts";
 import { readLines } from "../platform/lines.ts";
+import { Failure, getErrorMessage, Status } from "../platform/status.ts";
+import { formatExcerpt } from "../platform/text.ts";
 import { isCompleteLine, parseLine, purgeMarker, type Row } from "./format.ts";
 import { createLineError, type JournalVersion, verifyHeader } from "./header.ts";
 import { collectGarbage } from "./memory.ts";

@@ -1,7 +1,7 @@
 /** Reads scripts and journals as lines, in batches, as the bytes arrive. */
 
 import { read } from "node:fs";
-import { retryOnEagain } from "../cli/output.ts";
+import { retryOnEagain } from "./output.ts";
 
 // An import would evaluate every export of the module at each start-up.
 const { isUtf8 } = process.getBuiltinModule("node:buffer");

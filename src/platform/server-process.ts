@@ -3,8 +3,6 @@
 import { type ChildProcess, spawn } from "node:child_process";
 import { once } from "node:events";
 import { closeSync, fstatSync, openSync, readSync } from "node:fs";
-import { getErrorCode } from "../cli/status.ts";
-import { formatLastLines } from "../cli/text.ts";
 import { getActiveMs } from "./clock.ts";
 import {
   getTagCommand,
@@ -15,6 +13,8 @@ import {
   readProcessTag,
   signalProcessTree,
 } from "./processes.ts";
+import { getErrorCode } from "./status.ts";
+import { formatLastLines } from "./text.ts";
 import { waitUntil } from "./wait.ts";
 
 /** The last `maxBytes` of a file, or "" if it does not exist. */

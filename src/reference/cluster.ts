@@ -3,12 +3,12 @@
 import { existsSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { parseUrl } from "../backends/registry.ts";
-import { Failure, Status } from "../cli/status.ts";
 import { Client } from "../client/client.ts";
 import { waitUntilHealthy } from "../client/health.ts";
 import { inspectProcess, isAlive, type ProcessInfo, signalProcess } from "../platform/processes.ts";
 import { self } from "../platform/runtime.ts";
 import { ServerProcess } from "../platform/server-process.ts";
+import { Failure, Status } from "../platform/status.ts";
 import { waitUntil } from "../platform/wait.ts";
 import type { Defect } from "./defect-names.ts";
 import { findNodeProcess, getPidPath } from "./node-files.ts";

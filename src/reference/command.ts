@@ -4,9 +4,9 @@ import { mkdirSync } from "node:fs";
 import { resolve } from "node:path";
 import { defineCommand } from "citty";
 import { parseUrl } from "../backends/registry.ts";
-import { writeStderr } from "../cli/output.ts";
-import { createUsageError, Status } from "../cli/status.ts";
-import { parseChoice, parseInteger, parseOptionalInteger } from "../cli/values.ts";
+import { writeStderr } from "../platform/output.ts";
+import { createUsageError, Status } from "../platform/status.ts";
+import { parseChoice, parseInteger, parseOptionalInteger } from "../platform/values.ts";
 import { type Defect, defectNames } from "./defect-names.ts";
 
 const defectFlag = {

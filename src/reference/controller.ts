@@ -1,8 +1,8 @@
 /** One correct node of the reference cluster. It stores jobs, and never runs them. */
 
 import { type Denial, maxFindIds, type Reply, type Request, type Results } from "../backends/xce/wire.ts";
-import { getErrorMessage } from "../cli/status.ts";
 import { canonicalizeId, type JobId, maxElements, parseId } from "../client/ids.ts";
+import { getErrorMessage } from "../platform/status.ts";
 import { Heartbeat, writePid } from "./node-files.ts";
 import { isBusyError, type Lease, type NewJob, Store } from "./store.ts";
 

@@ -1,4 +1,4 @@
-import { escapeLine } from "../cli/text.ts";
+import { escapeLine } from "../platform/text.ts";
 
 /** Text that is already HTML or XML. */
 export class Markup {

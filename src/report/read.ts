@@ -3,8 +3,8 @@
 import { existsSync, readFileSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { getDotPath, isValiError } from "valibot";
-import { createUsageError, getErrorMessage } from "../cli/status.ts";
-import { formatExcerpt } from "../cli/text.ts";
+import { createUsageError, getErrorMessage } from "../platform/status.ts";
+import { formatExcerpt } from "../platform/text.ts";
 import { parseResult, type RunResult } from "./result.ts";
 
 const maxFileMiB = 128;

@@ -2,8 +2,8 @@
 
 import { randomBytes } from "node:crypto";
 import { statSync } from "node:fs";
-import { createUsageError } from "../cli/status.ts";
-import { escapeLine } from "../cli/text.ts";
+import { createUsageError } from "../platform/status.ts";
+import { escapeLine } from "../platform/text.ts";
 import { findCaller } from "./caller.ts";
 import { type Config, readConfig } from "./config.ts";
 import { checkConfirm, checkOwner, createRefusal } from "./decision.ts";

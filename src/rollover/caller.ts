@@ -1,7 +1,7 @@
 /** Identifies the caller from the process tree, which no argument or variable can change. */
 
-import { getErrorMessage } from "../cli/status.ts";
 import { inspectProcess, isAlive, type ProcessInfo } from "../platform/processes.ts";
+import { getErrorMessage } from "../platform/status.ts";
 import { identifyAgent } from "./agents.ts";
 import { createRefusal } from "./decision.ts";
 import type { PaneIdentity, ProcessIdentity } from "./state.ts";

@@ -1,8 +1,8 @@
 import { resolve } from "node:path";
 import { defineCommand } from "citty";
-import { writeStdout } from "../cli/output.ts";
-import { createUsageError, Status } from "../cli/status.ts";
-import { parseChoice } from "../cli/values.ts";
+import { writeStdout } from "../platform/output.ts";
+import { createUsageError, Status } from "../platform/status.ts";
+import { parseChoice } from "../platform/values.ts";
 import { actions, runAction } from "./actions.ts";
 import { runDoctor } from "./doctor.ts";
 import { recordHookEvent } from "./hooks.ts";

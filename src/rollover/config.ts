@@ -4,9 +4,9 @@ import { readFileSync, statSync } from "node:fs";
 import { dirname, resolve } from "node:path";
 import * as v from "valibot";
 import { type Document, isMap, isNode, isScalar, parseDocument, type YAMLError } from "yaml";
-import { createUsageError, getErrorMessage } from "../cli/status.ts";
-import { formatExcerpt } from "../cli/text.ts";
-import { suggestWord } from "../cli/values.ts";
+import { createUsageError, getErrorMessage } from "../platform/status.ts";
+import { formatExcerpt } from "../platform/text.ts";
+import { suggestWord } from "../platform/values.ts";
 import { defaultPatterns } from "./patterns.ts";
 import { compilePattern } from "./screen.ts";
 

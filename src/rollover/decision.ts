@@ -1,6 +1,6 @@
 /** Decides whether a call is allowed. The pane, the time and the files are parameters. */
 
-import { Failure, Status } from "../cli/status.ts";
+import { Failure, Status } from "../platform/status.ts";
 import type { Config } from "./config.ts";
 import type { PaneIdentity, Rollover } from "./state.ts";
 

@@ -1,10 +1,10 @@
 /** Reports what a roll would find, and the configuration for each agent. It sends no key and writes no file. */
 
-import { writeStdout } from "../cli/output.ts";
-import { getErrorMessage, Status } from "../cli/status.ts";
-import { escapeLine } from "../cli/text.ts";
+import { writeStdout } from "../platform/output.ts";
 import { listProcessTree } from "../platform/processes.ts";
 import { self } from "../platform/runtime.ts";
+import { getErrorMessage, Status } from "../platform/status.ts";
+import { escapeLine } from "../platform/text.ts";
 import { requireConfig } from "./actions.ts";
 import { agents, identifyAgent } from "./agents.ts";
 import { type Caller, findCaller, isAgentProcess } from "./caller.ts";

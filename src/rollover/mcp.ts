@@ -5,8 +5,8 @@ import { McpServer } from "@modelcontextprotocol/server";
 import { serveStdio } from "@modelcontextprotocol/server/stdio";
 import * as z from "zod";
 import packageJson from "../../package.json" with { type: "json" };
-import { getErrorMessage } from "../cli/status.ts";
-import { escapeLines } from "../cli/text.ts";
+import { getErrorMessage } from "../platform/status.ts";
+import { escapeLines } from "../platform/text.ts";
 import { actions, runAction } from "./actions.ts";
 import { loadRollover } from "./state.ts";
 

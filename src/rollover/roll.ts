@@ -1,6 +1,6 @@
 /** The roll: wait for the turn to end, clear, verify, and send the bootstrap text. All I/O is in its parameters. */
 
-import { getErrorMessage } from "../cli/status.ts";
+import { getErrorMessage } from "../platform/status.ts";
 import {
   clearCommand,
   compilePattern,

@@ -1,7 +1,7 @@
 /** All calls to tmux. */
 
 import { spawnSync } from "node:child_process";
-import { formatExcerpt } from "../cli/text.ts";
+import { formatExcerpt } from "../platform/text.ts";
 import type { Pane } from "./roll.ts";
 import type { PaneIdentity } from "./state.ts";
 

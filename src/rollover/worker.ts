@@ -3,10 +3,10 @@
 import { spawn } from "node:child_process";
 import { readFileSync, statSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
-import { createUsageError } from "../cli/status.ts";
 import { getActiveMs } from "../platform/clock.ts";
 import { inspectProcess, isAlive } from "../platform/processes.ts";
 import { self } from "../platform/runtime.ts";
+import { createUsageError } from "../platform/status.ts";
 import { isInForeground } from "./caller.ts";
 import { checkHandover, type Handover } from "./decision.ts";
 import { countEvents } from "./hooks.ts";

@@ -1,9 +1,9 @@
 /** The commands that contact the cluster. */
 
-import { Failure, Status } from "../cli/status.ts";
-import { escapeLine } from "../cli/text.ts";
 import { ClusterError } from "../client/errors.ts";
 import { generateId } from "../client/ids.ts";
+import { Failure, Status } from "../platform/status.ts";
+import { escapeLine } from "../platform/text.ts";
 import type { Session } from "./session.ts";
 
 export async function submitJob(session: Session, command: string, elements?: number): Promise<void> {

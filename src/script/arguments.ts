@@ -1,6 +1,6 @@
-import { createUsageError } from "../cli/status.ts";
-import { formatExcerpt } from "../cli/text.ts";
-import { parseInteger, suggestWord } from "../cli/values.ts";
+import { createUsageError } from "../platform/status.ts";
+import { formatExcerpt } from "../platform/text.ts";
+import { parseInteger, suggestWord } from "../platform/values.ts";
 
 /** A command's words, consumed from the left. */
 export class Arguments {

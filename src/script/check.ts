@@ -1,9 +1,9 @@
 /** `--check`: finds a script's errors without running it. */
 
-import { writeStderr } from "../cli/output.ts";
-import { getErrorMessage, Status } from "../cli/status.ts";
-import { escapeLines } from "../cli/text.ts";
 import type { LineBatch } from "../platform/lines.ts";
+import { writeStderr } from "../platform/output.ts";
+import { getErrorMessage, Status } from "../platform/status.ts";
+import { escapeLines } from "../platform/text.ts";
 import { commands } from "./commands.ts";
 import { compileLine } from "./interpreter.ts";
 import { parseLine, type Variables } from "./words.ts";

@@ -1,7 +1,7 @@
 import { defineCommand } from "citty";
-import { clusterFlags } from "../cli/cluster-flags.ts";
-import { writeStdout } from "../cli/output.ts";
-import { Status } from "../cli/status.ts";
+import { clusterFlags } from "../backends/cluster-flags.ts";
+import { writeStdout } from "../platform/output.ts";
+import { Status } from "../platform/status.ts";
 import { runScript } from "./run.ts";
 
 export const scriptCommand = defineCommand({

@@ -2,10 +2,10 @@
 
 import { closest } from "fastest-levenshtein";
 import { parseUrl } from "../backends/registry.ts";
-import { createUsageError, Failure, Status } from "../cli/status.ts";
-import { formatExcerpt } from "../cli/text.ts";
-import { parseChoice, parseOptionalInteger, suggestWord } from "../cli/values.ts";
 import { formatId, maxElements, parseId } from "../client/ids.ts";
+import { createUsageError, Failure, Status } from "../platform/status.ts";
+import { formatExcerpt } from "../platform/text.ts";
+import { parseChoice, parseOptionalInteger, suggestWord } from "../platform/values.ts";
 import * as actions from "./actions.ts";
 import { Arguments } from "./arguments.ts";
 import type { Session } from "./session.ts";

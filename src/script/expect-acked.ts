@@ -1,8 +1,8 @@
 import { resolve } from "node:path";
-import { writeStderr } from "../cli/output.ts";
-import { createUsageError, Failure } from "../cli/status.ts";
-import { escapeLine } from "../cli/text.ts";
 import { type CheckOptions, checkJournals } from "../journal/check.ts";
+import { writeStderr } from "../platform/output.ts";
+import { createUsageError, Failure } from "../platform/status.ts";
+import { escapeLine } from "../platform/text.ts";
 import type { Session } from "./session.ts";
 
 export async function expectAcked(session: Session, options: CheckOptions): Promise<void> {

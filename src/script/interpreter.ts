@@ -1,9 +1,9 @@
-import { writeStderr } from "../cli/output.ts";
-import { maskSecrets } from "../cli/secrets.ts";
-import { createUsageError, Failure, getErrorMessage, getMaxSeverity, getStatus, Status } from "../cli/status.ts";
-import { escapeLines } from "../cli/text.ts";
 import { ClusterError } from "../client/errors.ts";
 import type { LineBatch } from "../platform/lines.ts";
+import { writeStderr } from "../platform/output.ts";
+import { maskSecrets } from "../platform/secrets.ts";
+import { createUsageError, Failure, getErrorMessage, getMaxSeverity, getStatus, Status } from "../platform/status.ts";
+import { escapeLines } from "../platform/text.ts";
 import { type Action, findCommand, parseArguments } from "./commands.ts";
 import type { Session } from "./session.ts";
 import { type Line, parseLine, substituteVariable, type Variables } from "./words.ts";

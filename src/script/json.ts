@@ -1,8 +1,8 @@
 /** What `--json` writes: one line for each command, as soon as the command ends. */
 
 import type { CheckResult } from "../checker/check-result.ts";
-import type { Status } from "../cli/status.ts";
 import type { Job, Member } from "../client/backend.ts";
+import type { Status } from "../platform/status.ts";
 
 export type CommandResult =
   | { id: string }

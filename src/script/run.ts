@@ -2,10 +2,10 @@
 
 import { fstatSync, openSync } from "node:fs";
 import { parseUrl } from "../backends/registry.ts";
-import { createUsageError, getErrorCode, getErrorMessage, Status } from "../cli/status.ts";
-import { parseOptionalInteger } from "../cli/values.ts";
 import { type LineBatch, readLines } from "../platform/lines.ts";
 import { getSignalExitCode, type TerminatingSignal, trapSignalsLazily } from "../platform/signals.ts";
+import { createUsageError, getErrorCode, getErrorMessage, Status } from "../platform/status.ts";
+import { parseOptionalInteger } from "../platform/values.ts";
 import { commands } from "./commands.ts";
 import { Interpreter } from "./interpreter.ts";
 import { Session } from "./session.ts";

@@ -1,10 +1,10 @@
-import { getDefaultUrl, getEnvironmentUrl } from "../cli/cluster-flags.ts";
-import { writeStdout } from "../cli/output.ts";
-import { Failure, getErrorMessage, Status } from "../cli/status.ts";
+import { getDefaultUrl, getEnvironmentUrl } from "../backends/cluster-flags.ts";
 import { Client, getDefaultTimeoutMs } from "../client/client.ts";
 import type { ClusterUrl } from "../client/url.ts";
 import type { JournalWriter } from "../journal/writer.ts";
+import { writeStdout } from "../platform/output.ts";
 import { installDeferredTraps, type TerminatingSignal } from "../platform/signals.ts";
+import { Failure, getErrorMessage, Status } from "../platform/status.ts";
 import { type CommandRecord, type CommandResult, formatRecord } from "./json.ts";
 import type { Variables } from "./words.ts";
 

@@ -1,7 +1,7 @@
 /** Splits a line into the words of a command, and substitutes variables. */
 
-import { createUsageError, Failure, Status } from "../cli/status.ts";
-import { formatExcerpt } from "../cli/text.ts";
+import { createUsageError, Failure, Status } from "../platform/status.ts";
+import { formatExcerpt } from "../platform/text.ts";
 
 export type Line = { shell: string } | { name: string; words: string[] };
 

@@ -1,7 +1,7 @@
 /** Two tests of a user's adapter, without which neither its loss nor its PASS can be believed. */
 
-import { Failure, Status } from "../cli/status.ts";
 import type { Job } from "../client/backend.ts";
+import { Failure, Status } from "../platform/status.ts";
 import { waitUntil } from "../platform/wait.ts";
 import type { RunContext } from "./context.ts";
 import { assertSuccess } from "./script-process.ts";

@@ -2,8 +2,8 @@
 
 import { existsSync, renameSync, rmSync } from "node:fs";
 import type { CheckResult } from "../checker/check-result.ts";
-import { Failure, Status } from "../cli/status.ts";
 import { getDefaultTimeoutMs } from "../client/client.ts";
+import { Failure, Status } from "../platform/status.ts";
 import { formatCount, formatDuration } from "../report/format.ts";
 import type { RoundResult } from "../report/result.ts";
 import { quoteScriptWord } from "../script/words.ts";

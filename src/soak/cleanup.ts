@@ -1,11 +1,11 @@
 /** `xce_test cleanup`: reverts the faults that a killed soak left in place, and purges its jobs. */
 
 import { defineCommand } from "citty";
-import { writeStderr, writeStdout } from "../cli/output.ts";
-import { getErrorMessage, getMaxSeverity, getStatus, Status } from "../cli/status.ts";
-import { escapeLine, escapeLines } from "../cli/text.ts";
 import { getUrlEnvironment, parseScope } from "../client/url.ts";
 import type { Cluster, ClusterConnection } from "../cluster/cluster.ts";
+import { writeStderr, writeStdout } from "../platform/output.ts";
+import { getErrorMessage, getMaxSeverity, getStatus, Status } from "../platform/status.ts";
+import { escapeLine, escapeLines } from "../platform/text.ts";
 import { OutputDirectory, type RunEvent } from "./output-directory.ts";
 import { createPlannedCluster, getElectTimeoutMs } from "./plan.ts";
 import { readEvents, readPlan, refuseWithoutConsent } from "./saved-run.ts";

@@ -1,10 +1,10 @@
 /** What a round works with, and how it observes the cluster. */
 
 import { setTimeout as sleep } from "node:timers/promises";
-import { Failure, Status } from "../cli/status.ts";
 import type { Member } from "../client/backend.ts";
 import type { Cluster, ClusterNode, NodeExit } from "../cluster/cluster.ts";
 import { ignoreUnavailable } from "../faults/effects.ts";
+import { Failure, Status } from "../platform/status.ts";
 import type { NodeTable } from "./node-table.ts";
 import type { OutputDirectory } from "./output-directory.ts";
 import type { Plan } from "./plan.ts";

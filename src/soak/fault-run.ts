@@ -1,11 +1,11 @@
 /** A round's fault step: gives the fault its context, and measures the failover that it causes. */
 
 import { setTimeout as sleep } from "node:timers/promises";
-import { Failure, getStatus, Status } from "../cli/status.ts";
 import type { ClusterNode } from "../cluster/cluster.ts";
 import { getNodeCountReason } from "../faults/catalog.ts";
 import { type FaultContext, type FaultDefinition, FaultSkipped, type Scene } from "../faults/fault.ts";
 import { getSuspendedMs } from "../platform/clock.ts";
+import { Failure, getStatus, Status } from "../platform/status.ts";
 import { rejectOnAbort } from "../platform/wait.ts";
 import type { RoundResult } from "../report/result.ts";
 import { assertListFailsInOutage } from "./adapter-controls.ts";

@@ -1,9 +1,9 @@
 /** The waits for health before and after a fault. */
 
 import { setTimeout as sleep } from "node:timers/promises";
-import { Failure, Status } from "../cli/status.ts";
 import type { Member } from "../client/backend.ts";
 import { ignoreUnavailable } from "../faults/effects.ts";
+import { Failure, Status } from "../platform/status.ts";
 import { rejectOnAbort, waitUntil } from "../platform/wait.ts";
 import { listMembers, listNodes, NodeExitError, type RunContext, waitUntilHealthy } from "./context.ts";
 import { assertSuccess } from "./script-process.ts";

@@ -1,12 +1,12 @@
 /** Injects a round's actions, records each before it happens, and reverts whatever is left in place. */
 
-import { Failure, getErrorMessage, Status } from "../cli/status.ts";
 import type { ClusterNode, FaultAction, FaultEffect } from "../cluster/cluster.ts";
 import { runOnNodes } from "../cluster/control-action.ts";
 import { parseControlWord } from "../faults/custom.ts";
 import type { Action, Fault, Injection, Scene } from "../faults/fault.ts";
 import { getEpochMs } from "../platform/clock.ts";
 import { quoteShellWord } from "../platform/shell.ts";
+import { Failure, getErrorMessage, Status } from "../platform/status.ts";
 import { waitUntil } from "../platform/wait.ts";
 import type { ActionResult } from "../report/result.ts";
 import { listNodes, type RunContext, waitForPrimary } from "./context.ts";

@@ -1,8 +1,8 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { ProcessPromise } from "zx";
-import { Failure, Status } from "../cli/status.ts";
 import { createChildError, type Result, requestExit, startSelf, stopChild, waitForResult } from "../cluster/child.ts";
 import { getActiveMs, getEpochMs } from "../platform/clock.ts";
+import { Failure, Status } from "../platform/status.ts";
 import { rejectOnAbort } from "../platform/wait.ts";
 import type { RunContext } from "./context.ts";
 import { getFlagName } from "./options.ts";

@@ -4,9 +4,9 @@ import { randomBytes } from "node:crypto";
 import { accessSync, constants, existsSync, mkdirSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
-import { createUsageError, Failure, getErrorCode, getErrorMessage, Status } from "../cli/status.ts";
-import { escapeLines, formatExcerpt } from "../cli/text.ts";
 import type { FaultAction } from "../cluster/cluster.ts";
+import { createUsageError, Failure, getErrorCode, getErrorMessage, Status } from "../platform/status.ts";
+import { escapeLines, formatExcerpt } from "../platform/text.ts";
 
 /** A line of `events.jsonl`. What `xce_test cleanup` needs is written before the change that it describes. */
 export type RunEvent =

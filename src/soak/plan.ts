@@ -3,13 +3,13 @@
 import { hash } from "node:crypto";
 import { uniformFloat64 } from "pure-rand/distribution/uniformFloat64";
 import { xoroshiro128plus } from "pure-rand/generator/xoroshiro128plus";
-import { createUsageError } from "../cli/status.ts";
 import type { System } from "../client/url.ts";
 import type { Cluster } from "../cluster/cluster.ts";
 import { type Control, ControlCluster } from "../cluster/control.ts";
 import type { ClusterDefinition } from "../cluster/definition.ts";
 import { ReferenceDriver } from "../cluster/reference.ts";
 import type { CrashPoint } from "../faults/fault.ts";
+import { createUsageError } from "../platform/status.ts";
 
 export type ClusterPlan =
   | { type: "reference"; defect?: string }

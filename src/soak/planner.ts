@@ -2,14 +2,14 @@
 
 import { randomInt } from "node:crypto";
 import { parseUrl } from "../backends/registry.ts";
-import { maskSecrets, registerCommandSecrets, registerSecretVariables } from "../cli/secrets.ts";
-import { createUsageError } from "../cli/status.ts";
-import { parseChoice, parseOptionalInteger } from "../cli/values.ts";
 import { formatDisplayUrl } from "../client/url.ts";
 import type { Cluster } from "../cluster/cluster.ts";
 import { faultGroups, findFault, findFaultGroup, getUnavailableReason } from "../faults/catalog.ts";
 import { adaptFault } from "../faults/custom.ts";
 import type { FaultDefinition } from "../faults/fault.ts";
+import { maskSecrets, registerCommandSecrets, registerSecretVariables } from "../platform/secrets.ts";
+import { createUsageError } from "../platform/status.ts";
+import { parseChoice, parseOptionalInteger } from "../platform/values.ts";
 import { defectNames } from "../reference/defect-names.ts";
 import { formatCommand, parseNumericOptions, type SoakOptions, validateOptions } from "./options.ts";
 import { type ClusterPlan, createPlannedCluster, expandCrashPoints, type Plan, type PlannedRound } from "./plan.ts";

@@ -3,13 +3,13 @@
 import { join } from "node:path";
 import { defineCommand } from "citty";
 import { getMostSevere, isFinding, verdicts } from "../checker/verdict.ts";
-import { writeStdout } from "../cli/output.ts";
-import { maskSecrets } from "../cli/secrets.ts";
-import { createUsageError } from "../cli/status.ts";
-import { formatExcerpt } from "../cli/text.ts";
-import { parseOptionalInteger } from "../cli/values.ts";
 import { findFault } from "../faults/catalog.ts";
+import { writeStdout } from "../platform/output.ts";
+import { maskSecrets } from "../platform/secrets.ts";
 import { quoteShellWord } from "../platform/shell.ts";
+import { createUsageError } from "../platform/status.ts";
+import { formatExcerpt } from "../platform/text.ts";
+import { parseOptionalInteger } from "../platform/values.ts";
 import { formatCount } from "../report/format.ts";
 import type { RunResult } from "../report/result.ts";
 import { parseAssignments } from "./options.ts";

@@ -1,11 +1,11 @@
 /** Builds `result.json` from what a runner recorded. */
 
 import { computeRunVerdict, verdicts } from "../checker/verdict.ts";
-import { maskSecrets } from "../cli/secrets.ts";
-import { Status } from "../cli/status.ts";
 import { formatDisplayUrl } from "../client/url.ts";
 import { getEpochMs } from "../platform/clock.ts";
+import { maskSecrets } from "../platform/secrets.ts";
 import { quoteShellWord } from "../platform/shell.ts";
+import { Status } from "../platform/status.ts";
 import type { RoundResult, RunResult } from "../report/result.ts";
 import type { Runner } from "./runner.ts";
 

@@ -1,12 +1,12 @@
 /** One round: health, load, fault, revert, recovery, health, check. Each step leaves a status for the verdict. */
 
 import { computeRoundVerdict, isHealthy, type Step, type StepOutcome } from "../checker/verdict.ts";
-import { maskSecrets } from "../cli/secrets.ts";
-import { getErrorMessage, getStatus, Status } from "../cli/status.ts";
-import { formatExcerpt } from "../cli/text.ts";
 import { ignoreUnavailable } from "../faults/effects.ts";
 import type { FaultDefinition } from "../faults/fault.ts";
 import { getEpochMs } from "../platform/clock.ts";
+import { maskSecrets } from "../platform/secrets.ts";
+import { getErrorMessage, getStatus, Status } from "../platform/status.ts";
+import { formatExcerpt } from "../platform/text.ts";
 import { waitUntil } from "../platform/wait.ts";
 import type { RoundResult } from "../report/result.ts";
 import { checkReplicas, recountJobs, submitLastJob } from "./checks.ts";

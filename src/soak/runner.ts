@@ -2,11 +2,11 @@
 
 import { randomBytes } from "node:crypto";
 import { computeRunVerdict, isFinding, isHealthy, type RunHistory, type StepOutcome } from "../checker/verdict.ts";
-import { createUsageError, Status } from "../cli/status.ts";
 import type { ClusterConnection } from "../cluster/cluster.ts";
 import { findFault } from "../faults/catalog.ts";
 import type { FaultDefinition } from "../faults/fault.ts";
 import { getActiveMs, getEpochMs } from "../platform/clock.ts";
+import { createUsageError, Status } from "../platform/status.ts";
 import { outageControl } from "./adapter-controls.ts";
 import type { RunContext } from "./context.ts";
 import { NodeTable } from "./node-table.ts";

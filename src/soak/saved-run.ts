@@ -2,10 +2,10 @@
 
 import { join } from "node:path";
 import * as v from "valibot";
-import { writeStderr } from "../cli/output.ts";
-import { createUsageError } from "../cli/status.ts";
-import { escapeLines } from "../cli/text.ts";
 import type { FaultAction } from "../cluster/cluster.ts";
+import { writeStderr } from "../platform/output.ts";
+import { createUsageError } from "../platform/status.ts";
+import { escapeLines } from "../platform/text.ts";
 import { readRunFile } from "../report/read.ts";
 import type { RunEvent } from "./output-directory.ts";
 import type { Plan } from "./plan.ts";

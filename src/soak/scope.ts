@@ -1,12 +1,12 @@
 /** One of the soak's own scopes in the cluster: its journal, and the script processes through which it is reached. */
 
 import { setTimeout as sleep } from "node:timers/promises";
-import { Failure, Status } from "../cli/status.ts";
 import { type ClusterUrl, getUrlEnvironment } from "../client/url.ts";
 import type { ChildOptions } from "../cluster/child.ts";
 import type { ClusterConnection } from "../cluster/cluster.ts";
 import { formatHeader } from "../journal/header.ts";
 import { getActiveMs } from "../platform/clock.ts";
+import { Failure, Status } from "../platform/status.ts";
 import type { CommandRecord } from "../script/json.ts";
 import type { OutputDirectory } from "./output-directory.ts";
 import { assertSuccess, ScriptProcess } from "./script-process.ts";

@@ -1,7 +1,7 @@
 import { createInterface } from "node:readline";
 import type { ProcessPromise } from "zx";
-import { Failure, Status } from "../cli/status.ts";
 import { type ChildOptions, createChildError, startSelf, stopChild, waitForResult } from "../cluster/child.ts";
+import { Failure, Status } from "../platform/status.ts";
 import { rejectOnAbort } from "../platform/wait.ts";
 import type { CommandRecord } from "../script/json.ts";
 

@@ -2,10 +2,10 @@
 
 import { readdirSync, readFileSync } from "node:fs";
 import type { Verdict } from "../checker/verdict.ts";
-import { writeStdout } from "../cli/output.ts";
-import { Failure, Status } from "../cli/status.ts";
 import { getActiveMs } from "../platform/clock.ts";
+import { writeStdout } from "../platform/output.ts";
 import { getSignalExitCode, trapSignals } from "../platform/signals.ts";
+import { Failure, Status } from "../platform/status.ts";
 import { ConsoleReporter } from "../report/console.ts";
 import { renderHtmlReport } from "../report/html.ts";
 import { renderJunitReport } from "../report/junit.ts";

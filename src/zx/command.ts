@@ -4,10 +4,10 @@ import { dirname } from "node:path";
 import { defineCommand } from "citty";
 import * as zx from "zx";
 import * as zxCore from "zx/core";
-import { createUsageError, getErrorMessage, getStatus, Status } from "../cli/status.ts";
-import { escapeLines } from "../cli/text.ts";
 import { quoteShellWord } from "../platform/shell.ts";
 import { getSignalExitCode, trapSignals } from "../platform/signals.ts";
+import { createUsageError, getErrorMessage, getStatus, Status } from "../platform/status.ts";
+import { escapeLines } from "../platform/text.ts";
 import { importMainModule } from "./loader.ts";
 import * as xceTest from "./module.ts";
 

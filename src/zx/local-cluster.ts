@@ -1,7 +1,7 @@
 import { mkdirSync } from "node:fs";
 import { join } from "node:path";
-import { writeStderr } from "../cli/output.ts";
 import type { ClusterNode } from "../cluster/cluster.ts";
+import { writeStderr } from "../platform/output.ts";
 import { ServerProcess } from "../platform/server-process.ts";
 
 export interface LocalNode {

@@ -1,7 +1,6 @@
 /** The `xce-test` module, which a script run by `xce_test zx` can import. */
 
 export { type Verdict, verdicts } from "../checker/verdict.ts";
-export { Failure, Status } from "../cli/status.ts";
 export type { Result } from "../cluster/child.ts";
 export type { ClusterNode } from "../cluster/cluster.ts";
 export type { Control } from "../cluster/control.ts";
@@ -10,6 +9,7 @@ export { faults } from "../faults/custom.ts";
 export type { Action, Fault, Scene } from "../faults/fault.ts";
 export { freePorts } from "../platform/ports.ts";
 export { self } from "../platform/runtime.ts";
+export { Failure, Status } from "../platform/status.ts";
 export type { RoundResult, RunResult } from "../report/result.ts";
 export type { SoakOptions } from "../soak/options.ts";
 export { type SoakResult, soak } from "../soak/soak.ts";

@@ -2,8 +2,8 @@
 
 import type { AdapterQuery } from "../backends/stdio/backend.ts";
 import { createDecoder, encodeFrame, maxFrameBytes } from "../backends/xce/wire.ts";
-import { getErrorMessage } from "../cli/status.ts";
 import type { Member } from "../client/backend.ts";
+import { getErrorMessage } from "../platform/status.ts";
 
 type Awaitable<Value> = Value | Promise<Value>;
 

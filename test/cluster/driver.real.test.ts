@@ -3,8 +3,8 @@ import { execFileSync } from "node:child_process";
 import { existsSync, readdirSync, readFileSync, statSync } from "node:fs";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { stringify } from "yaml";
-import { getStatus } from "../../src/cli/status.ts";
 import { createCluster } from "../../src/cluster/create.ts";
+import { getStatus } from "../../src/platform/status.ts";
 import { createSandbox, findProcesses } from "../support/binary.ts";
 
 const pollOptions = { timeout: 10_000 };

@@ -1,10 +1,10 @@
 import { readdirSync, readFileSync } from "node:fs";
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { maskSecrets } from "../../src/cli/secrets.ts";
 import { createCluster } from "../../src/cluster/create.ts";
 import { parseClusterFile } from "../../src/cluster/file.ts";
 import { expandUrl } from "../../src/cluster/template.ts";
+import { maskSecrets } from "../../src/platform/secrets.ts";
 import { createSandbox, root } from "../support/binary.ts";
 
 const header = "version: 1\nurl: xce://{hosts:7411}\n";

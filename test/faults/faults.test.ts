@@ -1,9 +1,9 @@
 import { describe, expect, test } from "vitest";
-import { Failure, Status } from "../../src/cli/status.ts";
 import { findFault } from "../../src/faults/catalog.ts";
 import { parseControlWord } from "../../src/faults/custom.ts";
 import { verifyFailover, verifyIsolation, verifyPause } from "../../src/faults/effects.ts";
 import { FaultSkipped } from "../../src/faults/fault.ts";
+import { Failure, Status } from "../../src/platform/status.ts";
 
 const roleNames = { P: "primary", F: "follower", D: "down" };
 const buildNodes = (roles) =>

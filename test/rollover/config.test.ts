@@ -1,7 +1,7 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { stringify } from "yaml";
-import { Failure } from "../../src/cli/status.ts";
+import { Failure } from "../../src/platform/status.ts";
 import { parseConfig, readConfig } from "../../src/rollover/config.ts";
 import { defaultPatterns } from "../../src/rollover/patterns.ts";
 import { createSandbox, root } from "../support/binary.ts";

@@ -2,7 +2,7 @@
 
 import { expect, test } from "vitest";
 import { parseUrl } from "../../src/backends/registry.ts";
-import { Failure, Status } from "../../src/cli/status.ts";
+import { Failure, Status } from "../../src/platform/status.ts";
 import { OutputDirectory } from "../../src/soak/output-directory.ts";
 import { preparePlan } from "../../src/soak/planner.ts";
 import { buildResult } from "../../src/soak/result.ts";

@@ -1,10 +1,10 @@
 /** Calls to etcd's v3 JSON gateway, as the user that the environment names. */
 
 import { type GenericSchema, type InferOutput, is, number, object, pipe, regex, string } from "valibot";
-import { createUsageError } from "../../cli/status.ts";
-import { formatExcerpt } from "../../cli/text.ts";
 import type { RequestContext } from "../../client/backend.ts";
 import { ClusterError, rethrowAsUnapplied } from "../../client/errors.ts";
+import { createUsageError } from "../../platform/status.ts";
+import { formatExcerpt } from "../../platform/text.ts";
 import { createStatusError, parseJsonBody, parseReply } from "../http/replies.ts";
 import type { Reply, Transport } from "../http/transport.ts";
 

@@ -1,11 +1,11 @@
 /** Each member's own status, and the cluster's membership. */
 
 import { array, boolean, type InferOutput, object, optional, pipe, regex, string } from "valibot";
-import { formatExcerpt } from "../../cli/text.ts";
 import type { ClusterDescription, Member, RequestContext } from "../../client/backend.ts";
 import { isRefusal } from "../../client/errors.ts";
 import type { SendRequest } from "../../client/failover.ts";
 import { probeMember } from "../../client/members.ts";
+import { formatExcerpt } from "../../platform/text.ts";
 import type { Gateway } from "./gateway.ts";
 
 // The gateway writes 64-bit numbers as text, and omits whatever is zero, false or empty.

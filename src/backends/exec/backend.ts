@@ -1,10 +1,10 @@
 /** Any system with a command line, through an adapter of the user's. */
 
-import { createArgumentMasker } from "../../cli/secrets.ts";
-import { formatExcerpt, formatLastLines } from "../../cli/text.ts";
 import type { Backend, Member, Page, RequestContext } from "../../client/backend.ts";
 import { ClusterError, rethrowAsMaybeApplied, rethrowAsUnapplied } from "../../client/errors.ts";
 import type { ClusterUrl } from "../../client/url.ts";
+import { createArgumentMasker } from "../../platform/secrets.ts";
+import { formatExcerpt, formatLastLines } from "../../platform/text.ts";
 import { runChild } from "../child.ts";
 
 const adapterName = "the adapter";

@@ -1,8 +1,8 @@
 /** Validates HTTP replies, and maps HTTP statuses to errors. */
 
 import { type GenericSchema, getDotPath, type InferOutput, safeParse } from "valibot";
-import { formatExcerpt } from "../../cli/text.ts";
 import { ClusterError } from "../../client/errors.ts";
+import { formatExcerpt } from "../../platform/text.ts";
 import type { Reply } from "./transport.ts";
 
 export function parseJsonBody({ body }: Reply): unknown {

@@ -2,12 +2,12 @@
 
 import type { Agent, IncomingMessage } from "node:http";
 import type { ConnectionOptions } from "node:tls";
-import { getErrorCode, getErrorMessage } from "../../cli/status.ts";
-import { formatExcerpt } from "../../cli/text.ts";
 import type { RequestContext } from "../../client/backend.ts";
 import { ClusterError } from "../../client/errors.ts";
 import type { ClusterUrl } from "../../client/url.ts";
 import { directFetch } from "../../platform/runtime.ts";
+import { getErrorCode, getErrorMessage } from "../../platform/status.ts";
+import { formatExcerpt } from "../../platform/text.ts";
 import { describeTlsError, loadTlsOptions, type TlsVariables } from "../tls.ts";
 
 const maxBodyBytes = 128 * 2 ** 20;

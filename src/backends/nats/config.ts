@@ -2,7 +2,7 @@
 
 import { readFileSync } from "node:fs";
 import { type ConnectionOptions, credsAuthenticator, nkeyAuthenticator } from "@nats-io/transport-node";
-import { createUsageError, getErrorCode } from "../../cli/status.ts";
+import { createUsageError, getErrorCode } from "../../platform/status.ts";
 import { loadTlsOptions } from "../tls.ts";
 
 export const tlsVariables = { ca: "NATS_CA", cert: "NATS_CERT", key: "NATS_KEY" };

@@ -1,8 +1,8 @@
 import { JetStreamApiError } from "@nats-io/jetstream";
 import { errors } from "@nats-io/transport-node";
-import { getErrorCode, getErrorMessage } from "../../cli/status.ts";
-import { formatExcerpt } from "../../cli/text.ts";
 import { ClusterError, type ErrorKind } from "../../client/errors.ts";
+import { getErrorCode, getErrorMessage } from "../../platform/status.ts";
+import { formatExcerpt } from "../../platform/text.ts";
 import { describeTlsError } from "../tls.ts";
 import { tlsVariables } from "./config.ts";
 

@@ -2,10 +2,10 @@
 
 import { setTimeout as sleep } from "node:timers/promises";
 import { JetStreamApiCodes, JetStreamApiError, type PeerInfo, type StreamInfo } from "@nats-io/jetstream";
-import { formatExcerpt } from "../../cli/text.ts";
 import { type Member, memberTimeoutMs, type RequestContext } from "../../client/backend.ts";
 import { ClusterError, isRefusal, selectError } from "../../client/errors.ts";
 import { pollMember } from "../../client/members.ts";
+import { formatExcerpt } from "../../platform/text.ts";
 import { convertError } from "./errors.ts";
 import { callApi, type Server, type Session } from "./server.ts";
 

@@ -3,9 +3,9 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { AckPolicy, type ConsumerConfig, type ConsumerInfo, DeliverPolicy } from "@nats-io/jetstream";
 import { createInbox, nanos } from "@nats-io/transport-node";
-import { formatExcerpt } from "../../cli/text.ts";
 import type { Job, Page, RequestContext } from "../../client/backend.ts";
 import { ClusterError } from "../../client/errors.ts";
+import { formatExcerpt } from "../../platform/text.ts";
 import { convertError } from "./errors.ts";
 import { callApi, type Session } from "./server.ts";
 

@@ -1,11 +1,11 @@
 /** Calls to Nomad's HTTP API, with the token and namespace that the environment names. */
 
 import pLimit, { type LimitFunction } from "p-limit";
-import { createUsageError } from "../../cli/status.ts";
-import { formatExcerpt } from "../../cli/text.ts";
 import type { RequestContext } from "../../client/backend.ts";
 import { ClusterError } from "../../client/errors.ts";
 import { type ClusterUrl, defaultNamespace } from "../../client/url.ts";
+import { createUsageError } from "../../platform/status.ts";
+import { formatExcerpt } from "../../platform/text.ts";
 import { createStatusError } from "../http/replies.ts";
 import { openTransport, type Reply, type Request } from "../http/transport.ts";
 

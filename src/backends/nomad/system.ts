@@ -1,6 +1,6 @@
-import { createUsageError } from "../../cli/status.ts";
-import { formatExcerpt } from "../../cli/text.ts";
 import { defaultNamespace, parseHostUrl, type System } from "../../client/url.ts";
+import { createUsageError } from "../../platform/status.ts";
+import { formatExcerpt } from "../../platform/text.ts";
 
 function readNamespace(): string | undefined {
   const text = process.env.NOMAD_NAMESPACE;

@@ -2,8 +2,8 @@
 
 import type { ConnectionOptions } from "node:tls";
 import type { PoolConfig } from "pg";
-import { parseChoice } from "../../cli/values.ts";
 import type { ClusterUrl } from "../../client/url.ts";
+import { parseChoice } from "../../platform/values.ts";
 import { loadTlsOptions } from "../tls.ts";
 import { getDatabase, getUser, sslModes } from "./url.ts";
 

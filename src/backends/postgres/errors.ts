@@ -1,7 +1,7 @@
 import { DatabaseError } from "pg";
-import { getErrorCode, getErrorMessage } from "../../cli/status.ts";
-import { formatExcerpt } from "../../cli/text.ts";
 import { ClusterError } from "../../client/errors.ts";
+import { getErrorCode, getErrorMessage } from "../../platform/status.ts";
+import { formatExcerpt } from "../../platform/text.ts";
 import { describeTlsError } from "../tls.ts";
 import { tlsVariables } from "./config.ts";
 

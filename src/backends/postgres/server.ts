@@ -1,8 +1,8 @@
 import { Pool, type PoolClient, type QueryConfig, type QueryResult, type QueryResultRow } from "pg";
-import { getErrorMessage } from "../../cli/status.ts";
 import type { RequestContext } from "../../client/backend.ts";
 import { ClusterError } from "../../client/errors.ts";
 import { splitAddress } from "../../client/url.ts";
+import { getErrorMessage } from "../../platform/status.ts";
 import type { ConnectionConfig } from "./config.ts";
 import { convertError, noTlsPattern } from "./errors.ts";
 import type { Insert } from "./insert.ts";

@@ -1,8 +1,8 @@
 /** The statements on xce_test's one table, which all scopes share. */
 
-import { formatExcerpt } from "../../cli/text.ts";
 import type { Page, PageRequest } from "../../client/backend.ts";
 import { ClusterError } from "../../client/errors.ts";
+import { formatExcerpt } from "../../platform/text.ts";
 import type { Server } from "./server.ts";
 
 const maxPageRows = 20_000;

@@ -1,6 +1,6 @@
-import { createUsageError } from "../../cli/status.ts";
-import { formatExcerpt } from "../../cli/text.ts";
 import { type ClusterUrl, defaultScope, parseHostUrl, parseScope } from "../../client/url.ts";
+import { createUsageError } from "../../platform/status.ts";
+import { formatExcerpt } from "../../platform/text.ts";
 
 export const sslModes = ["disable", "allow", "prefer", "require", "verify-ca", "verify-full"] as const;
 

@@ -1,10 +1,10 @@
 import { isIP } from "node:net";
 import { Redis } from "ioredis";
 import * as v from "valibot";
-import { getErrorCode, getErrorMessage } from "../../cli/status.ts";
-import { formatExcerpt } from "../../cli/text.ts";
 import { ClusterError } from "../../client/errors.ts";
 import { splitAddress } from "../../client/url.ts";
+import { getErrorCode, getErrorMessage } from "../../platform/status.ts";
+import { formatExcerpt } from "../../platform/text.ts";
 import { describeTlsError } from "../tls.ts";
 import { type Credentials, tlsVariables } from "./credentials.ts";
 

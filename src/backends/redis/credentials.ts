@@ -1,7 +1,7 @@
 /** Users, passwords and TLS settings, from the environment. */
 
 import type { ConnectionOptions } from "node:tls";
-import { createUsageError } from "../../cli/status.ts";
+import { createUsageError } from "../../platform/status.ts";
 import { loadTlsOptions } from "../tls.ts";
 
 export const tlsVariables = {

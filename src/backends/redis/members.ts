@@ -3,11 +3,11 @@
 import { isIP } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
 import * as v from "valibot";
-import { formatExcerpt } from "../../cli/text.ts";
 import type { Member, RequestContext } from "../../client/backend.ts";
 import { ClusterError, isRefusal } from "../../client/errors.ts";
 import { pollMember, probeMember } from "../../client/members.ts";
 import { splitAddress } from "../../client/url.ts";
+import { formatExcerpt } from "../../platform/text.ts";
 import type { Info, RedisConnection } from "./connection.ts";
 import { getSentinelView, type SentinelView } from "./sentinels.ts";
 

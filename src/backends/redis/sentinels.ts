@@ -1,8 +1,8 @@
 /** What the sentinels report: the primary, the data nodes, and their own readiness for a failover. */
 
 import * as v from "valibot";
-import { formatExcerpt } from "../../cli/text.ts";
 import { ClusterError, selectError } from "../../client/errors.ts";
+import { formatExcerpt } from "../../platform/text.ts";
 import { FlatMap, type RedisConnection } from "./connection.ts";
 
 const joinAddress = (host = "", port = ""): string => `${host.includes(":") ? `[${host}]` : host}:${port}`;

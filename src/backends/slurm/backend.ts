@@ -2,13 +2,13 @@
 
 import { existsSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
-import { createUsageError } from "../../cli/status.ts";
-import { formatExcerpt } from "../../cli/text.ts";
 import type { Backend, Member, RequestContext } from "../../client/backend.ts";
 import { ClusterError, rethrowAsUnapplied } from "../../client/errors.ts";
 import { probeMember } from "../../client/members.ts";
 import { type ClusterUrl, splitAddress } from "../../client/url.ts";
 import { getActiveMs } from "../../platform/clock.ts";
+import { createUsageError } from "../../platform/status.ts";
+import { formatExcerpt } from "../../platform/text.ts";
 import { pingControllers, runSbatch, runSlurmCommand } from "./commands.ts";
 import { getArrayFlags, readQueue, type SlurmJob } from "./queue.ts";
 

@@ -1,8 +1,8 @@
 /** Runs Slurm's own commands, and classifies their failures. */
 
-import { formatLastLines } from "../../cli/text.ts";
 import type { RequestContext } from "../../client/backend.ts";
 import { ClusterError, rethrowAsUnapplied } from "../../client/errors.ts";
+import { formatLastLines } from "../../platform/text.ts";
 import { type ChildResult, runChild } from "../child.ts";
 
 const advice = "install sbatch, squeue, scontrol and scancel (apt install slurm-client), or add them to PATH";

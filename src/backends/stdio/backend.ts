@@ -1,12 +1,12 @@
 /** Any system with a client library, through a long-lived adapter of the user's. */
 
-import { writeStderr } from "../../cli/output.ts";
-import { createArgumentMasker } from "../../cli/secrets.ts";
-import { formatExcerpt } from "../../cli/text.ts";
 import type { Acknowledgement, Backend, Member, Page } from "../../client/backend.ts";
 import { ClusterError } from "../../client/errors.ts";
 import type { ClusterUrl } from "../../client/url.ts";
 import { getActiveMs } from "../../platform/clock.ts";
+import { writeStderr } from "../../platform/output.ts";
+import { createArgumentMasker } from "../../platform/secrets.ts";
+import { formatExcerpt } from "../../platform/text.ts";
 import { type Frame, findInvalidReplyField } from "../xce/wire.ts";
 import { ChildConnection } from "./child-connection.ts";
 

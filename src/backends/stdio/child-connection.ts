@@ -3,8 +3,8 @@
 import { spawn } from "node:child_process";
 import { createInterface } from "node:readline";
 import { Duplex } from "node:stream";
-import { getErrorCode } from "../../cli/status.ts";
 import { getSignalExitCode, installDeferredTraps } from "../../platform/signals.ts";
+import { getErrorCode } from "../../platform/status.ts";
 import { Connection } from "../xce/connection.ts";
 
 /** How long output may still arrive after the exit, when a descendant keeps the pipes open. */

@@ -1,8 +1,8 @@
-import { formatExcerpt } from "../../cli/text.ts";
 import type { Backend, Member, RequestContext } from "../../client/backend.ts";
 import { ClusterError } from "../../client/errors.ts";
 import { probeMember } from "../../client/members.ts";
 import type { ClusterUrl } from "../../client/url.ts";
+import { formatExcerpt } from "../../platform/text.ts";
 import { Connection } from "./connection.ts";
 import { type Denial, findInvalidReplyField, maxFindIds, type Query, type Reply, type Results } from "./wire.ts";
 

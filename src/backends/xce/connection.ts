@@ -1,8 +1,8 @@
 import type { Duplex } from "node:stream";
-import { getErrorCode, getErrorMessage } from "../../cli/status.ts";
 import { ClusterError } from "../../client/errors.ts";
 import { splitAddress } from "../../client/url.ts";
 import { getActiveMs } from "../../platform/clock.ts";
+import { getErrorCode, getErrorMessage } from "../../platform/status.ts";
 import { createDecoder, encodeFrame, type Frame, type Query } from "./wire.ts";
 
 interface PendingRequest {

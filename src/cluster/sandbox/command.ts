@@ -1,6 +1,6 @@
 import { defineCommand } from "citty";
-import { Status } from "../../cli/status.ts";
 import { trapSignals } from "../../platform/signals.ts";
+import { Status } from "../../platform/status.ts";
 import { serveCalls } from "../rpc.ts";
 import { Supervisor } from "./supervisor.ts";
 

@@ -3,13 +3,13 @@
 import { once } from "node:events";
 import { mkdirSync, readdirSync, writeFileSync } from "node:fs";
 import { join, resolve } from "node:path";
-import { maskSecrets } from "../../cli/secrets.ts";
-import { Failure, getErrorMessage, Status } from "../../cli/status.ts";
 import { splitAddress } from "../../client/url.ts";
 import { getDiskUnsupportedReason } from "../../disk/mount.ts";
 import { getTagCommand } from "../../platform/processes.ts";
 import { self } from "../../platform/runtime.ts";
+import { maskSecrets } from "../../platform/secrets.ts";
 import { readFileTail } from "../../platform/server-process.ts";
+import { Failure, getErrorMessage, Status } from "../../platform/status.ts";
 import { rejectOnAbort } from "../../platform/wait.ts";
 import {
   type ActionType,

@@ -1,6 +1,6 @@
 /** Probes which isolation this machine allows. */
 
-import { getErrorMessage } from "../../cli/status.ts";
+import { getErrorMessage } from "../../platform/status.ts";
 import { getSearchPath, isInstalled, runProgram } from "../programs.ts";
 
 export interface Isolation {

@@ -2,10 +2,10 @@
 
 import { lookup } from "node:dns/promises";
 import { parseUrl } from "../../backends/registry.ts";
-import { registerCommandSecrets } from "../../cli/secrets.ts";
-import { getErrorMessage } from "../../cli/status.ts";
 import { splitAddress } from "../../client/url.ts";
 import type { ProcessIdentity } from "../../platform/processes.ts";
+import { registerCommandSecrets } from "../../platform/secrets.ts";
+import { getErrorMessage } from "../../platform/status.ts";
 import { rejectOnAbort } from "../../platform/wait.ts";
 import {
   type ActionType,

@@ -1,7 +1,7 @@
 /** Calls the operations of `xce_test node`, over one ssh session for each host. */
 
-import { getErrorMessage } from "../../cli/status.ts";
 import { quoteShellWord } from "../../platform/shell.ts";
+import { getErrorMessage } from "../../platform/status.ts";
 import type { ClusterContext, ClusterNode } from "../cluster.ts";
 import type { Operations } from "./command.ts";
 import type { NodeContext } from "./server.ts";

@@ -4,7 +4,7 @@ import { type ChildProcess, spawn } from "node:child_process";
 import { once } from "node:events";
 import { existsSync, readFileSync, rmSync, statSync, utimesSync, writeFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
-import { writeStdout } from "../../cli/output.ts";
+import { writeStdout } from "../../platform/output.ts";
 import { inspectProcess, type ProcessIdentity } from "../../platform/processes.ts";
 import { self } from "../../platform/runtime.ts";
 import { trapSignals } from "../../platform/signals.ts";

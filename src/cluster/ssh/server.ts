@@ -4,8 +4,6 @@ import { existsSync, mkdirSync, rmSync } from "node:fs";
 import { homedir } from "node:os";
 import { join } from "node:path";
 import { type ChildResult, runChild } from "../../backends/child.ts";
-import { getErrorCode } from "../../cli/status.ts";
-import { formatExcerpt, formatLastLines } from "../../cli/text.ts";
 import {
   inspectProcess,
   isAlive,
@@ -15,6 +13,8 @@ import {
   signalProcessTree,
 } from "../../platform/processes.ts";
 import { ServerProcess } from "../../platform/server-process.ts";
+import { getErrorCode } from "../../platform/status.ts";
+import { formatExcerpt, formatLastLines } from "../../platform/text.ts";
 import { waitUntil } from "../../platform/wait.ts";
 
 /** What every request to a node carries. */

@@ -5,11 +5,11 @@ import { readFileSync } from "node:fs";
 import { machine } from "node:os";
 import manifest from "../../../package.json" with { type: "json" };
 import { runChild } from "../../backends/child.ts";
-import { createArgumentMasker } from "../../cli/secrets.ts";
-import { getErrorMessage } from "../../cli/status.ts";
-import { formatExcerpt, formatLastLines } from "../../cli/text.ts";
 import { isCompiled } from "../../platform/runtime.ts";
+import { createArgumentMasker } from "../../platform/secrets.ts";
 import { quoteShellWord } from "../../platform/shell.ts";
+import { getErrorMessage } from "../../platform/status.ts";
+import { formatExcerpt, formatLastLines } from "../../platform/text.ts";
 import { RpcClient } from "../rpc.ts";
 
 const sshOptions = ["BatchMode=yes", "ConnectTimeout=10", "ServerAliveInterval=2"].flatMap((option) => ["-o", option]);

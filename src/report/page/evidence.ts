@@ -1,8 +1,8 @@
 /** The page's sections on rounds that did not pass: explanation, replicas, job ids and logs. */
 
 import type { ReplicaSummary } from "../../checker/check-result.ts";
-import { maskSecrets } from "../../cli/secrets.ts";
 import type { NodeLog } from "../../cluster/cluster.ts";
+import { maskSecrets } from "../../platform/secrets.ts";
 import { explainRound, formatSyncAge, listUnsyncedFiles } from "../explanation.ts";
 import { formatAckTime, getPrecedingFaults } from "../fault-timing.ts";
 import { formatAddress, formatNumber } from "../format.ts";

@@ -2,7 +2,7 @@
 
 import plotLibrary from "uplot/dist/uPlot.iife.min.js" with { type: "text" };
 import plotStyle from "uplot/dist/uPlot.min.css" with { type: "text" };
-import { escapeLine } from "../../cli/text.ts";
+import { escapeLine } from "../../platform/text.ts";
 import { findDecidingRound } from "../explanation.ts";
 import { type FaultInterval, getFaultIntervals } from "../fault-timing.ts";
 import { findNodeNumber, formatNumber, formatRoundTitle, getFaultName } from "../format.ts";

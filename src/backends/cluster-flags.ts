@@ -1,10 +1,10 @@
 /** The flags by which a script and `load` name their cluster. */
 
-import { parseUrl } from "../backends/registry.ts";
-import { defaultMasters } from "../backends/xce/system.ts";
 import type { ClusterUrl } from "../client/url.ts";
-import { writeStderr } from "./output.ts";
-import { createUsageError, getErrorMessage } from "./status.ts";
+import { writeStderr } from "../platform/output.ts";
+import { createUsageError, getErrorMessage } from "../platform/status.ts";
+import { parseUrl } from "./registry.ts";
+import { defaultMasters } from "./xce/system.ts";
 
 export const clusterFlags = {
   masters: {

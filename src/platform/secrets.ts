@@ -1,7 +1,7 @@
 /** Credentials that must not be displayed. Masking applies to display only, never to data. */
 
 import { existsSync } from "node:fs";
-import { splitShellWords } from "../platform/shell.ts";
+import { splitShellWords } from "./shell.ts";
 
 /** Returns a function that replaces each of `values` with `mask`. Applying it twice changes nothing more. */
 function createMasker(values: Iterable<string>, mask: string): (text: string) => string {
