@@ -89,6 +89,13 @@ export interface Backend {
   /** Resolves only when a primary has answered a real request. */
   probe(node: string, context: RequestContext): Promise<unknown>;
   submit(node: string, job: Submission, context: RequestContext): Promise<Acknowledgement>;
+  /**
+   * Deletes one job, and resolves under the same durability rule as `submit`. `removed` is 0 if the node did not have
+   * the job and changed nothing. Absent if the system cannot delete a single job.
+   */
+  delete?(node: string, id: string, context: RequestContext): Promise<{ removed: number }>;
+  /** For a peer that declares its operations at run time: whether it accepts `delete`. The default is true. */
+  supportsDelete?(node: string, context: RequestContext): Promise<boolean>;
   /** Reads from the current primary. */
   readPage(node: string, request: PageRequest, context: RequestContext): Promise<Page>;
   /** Without this, the list is counted. */

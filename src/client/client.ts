@@ -19,6 +19,18 @@ export function getMissingIds(node: string, ids: string[], foundIds: string[]): 
   throw new ClusterError("bad-reply", `${node} found a job that was not in the request`);
 }
 
+export interface DeleteResult {
+  /**
+   * `acked`: the job was removed, and must not exist. `refused`: no attempt removed it, so it must still exist.
+   * `unknown`: an attempt may have removed it, or still may.
+   */
+  outcome: "acked" | "refused" | "unknown";
+  /** The cluster answered, and an earlier attempt may have been applied too. */
+  isResent?: boolean;
+  /** Absent if the cluster answered. An outcome other than `acked` then means that it replied `removed: 0`. */
+  error?: ClusterError;
+}
+
 /** A cluster of any system. A method either returns the cluster's answer or throws; it never guesses. */
 export class Client {
   readonly url: ClusterUrl;
@@ -59,6 +71,31 @@ export class Client {
       throw new ClusterError("bad-reply", `${node} acknowledged an id other than the one sent`);
     const address = answer.node ?? (!this.system.isAdapter && url.masters.includes(node) ? node : undefined);
     return { id, node: address, position, isResent };
+  }
+
+  async supportsDelete(): Promise<boolean> {
+    const { backend } = this;
+    if (!backend.delete) return false;
+    return backend.supportsDelete ? this.call(backend.supportsDelete.bind(backend)) : true;
+  }
+
+  /** Deletes one job, with the retry rules of a submit. The caller checks `supportsDelete` first. */
+  async deleteJob(id: string): Promise<DeleteResult> {
+    const sendDelete = this.backend.delete?.bind(this.backend);
+    if (!sendDelete) throw createUsageError(`${this.system.name} cannot delete a single job`);
+    try {
+      const { answer, node, isResent } = await this.#calls.start(
+        (node, context) => sendDelete(node, id, context),
+        this.#preferredNode,
+        this.#submitOptions,
+      );
+      this.#preferredNode = node;
+      if (answer.removed > 0) return { outcome: "acked", isResent };
+      return { outcome: isResent ? "unknown" : "refused", isResent };
+    } catch (error) {
+      if (!(error instanceof ClusterError)) throw error;
+      return { outcome: error.maybeApplied ? "unknown" : "refused", error };
+    }
   }
 
   async probe(timeoutMs = this.timeoutMs): Promise<void> {

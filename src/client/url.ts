@@ -52,13 +52,22 @@ export interface System {
   /** It elects a primary only while a majority of its members is up. */
   needsMajority?: boolean;
   supportsArrays?: boolean;
+  /** The longest command that the system stores under its default settings. */
   maxPayloadBytes?: number;
+  /**
+   * Present only if the system promises that a job's position exceeds that of every job that was acknowledged before
+   * it was sent, within one scope and between purges. Returns `undefined` for text that is not a position.
+   */
+  parsePosition?(position: string): bigint | undefined;
   /** The interval between the attempts of a wait. */
   pollIntervalMs: number;
   /** Replace the defaults of `--timeout` and the soak's `--elect-timeout`. */
   timeoutMs?: number;
   electTimeoutMs?: number;
 }
+
+export const parseDecimalPosition = (position: string): bigint | undefined =>
+  /^\d+$/.test(position) ? BigInt(position) : undefined;
 
 /** The host, without IPv6's brackets, and the port, which is 0 when the address has none. */
 export function splitAddress(address: string): { host: string; port: number } {

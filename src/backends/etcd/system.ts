@@ -1,4 +1,4 @@
-import type { System } from "../../client/url.ts";
+import { parseDecimalPosition, type System } from "../../client/url.ts";
 
 export const etcdSystem: System = {
   name: "etcd",
@@ -8,5 +8,6 @@ export const etcdSystem: System = {
   needsMajority: true,
   // Below the default --max-request-bytes of 1.5 MiB.
   maxPayloadBytes: 2 ** 20,
+  parsePosition: parseDecimalPosition,
   pollIntervalMs: 50,
 };

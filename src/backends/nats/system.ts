@@ -1,4 +1,4 @@
-import { parseHostUrl, type System } from "../../client/url.ts";
+import { parseDecimalPosition, parseHostUrl, type System } from "../../client/url.ts";
 
 const { NATS_USER, NATS_PASSWORD, NATS_TOKEN } = process.env;
 
@@ -14,5 +14,6 @@ export const natsSystem: System = {
   needsMajority: true,
   // The server's default max_payload is 1 MiB, and a message holds the job's id too.
   maxPayloadBytes: 1_000_000,
+  parsePosition: parseDecimalPosition,
   pollIntervalMs: 100,
 };

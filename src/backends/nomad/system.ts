@@ -1,4 +1,4 @@
-import { defaultNamespace, parseHostUrl, type System } from "../../client/url.ts";
+import { defaultNamespace, parseDecimalPosition, parseHostUrl, type System } from "../../client/url.ts";
 import { createUsageError } from "../../platform/status.ts";
 import { formatExcerpt } from "../../platform/text.ts";
 
@@ -21,5 +21,6 @@ export const nomadSystem: System = {
   needsMajority: true,
   // Nomad warns of a Raft entry over 1 MiB.
   maxPayloadBytes: 2 ** 19,
+  parsePosition: parseDecimalPosition,
   pollIntervalMs: 100,
 };

@@ -15,6 +15,11 @@ export const postgresSystem: System = {
   },
   getDatasetName: getDatabase,
   maxPayloadBytes: 1_000_000,
+  // An LSN is the high and the low 32 bits of a WAL offset, in hexadecimal.
+  parsePosition(lsn) {
+    const [, high, low] = /^([\dA-F]{1,8})\/([\dA-F]{1,8})$/i.exec(lsn) ?? [];
+    return low ? BigInt(`0x${high}${low.padStart(8, "0")}`) : undefined;
+  },
   defaultPort: 5432,
   getSecrets: () => [process.env.PGPASSWORD],
   pollIntervalMs: 100,
