@@ -77,8 +77,6 @@ export interface Comparison {
   laggingReplicas: Set<ObservedReplica>;
 }
 
-export const anomalyKinds: AnomalyKind[] = ["lost", "corrupted", "diverged", "duplicated", "unexpected", "resurrected"];
-
 /** `replicas` has at least one primary. Their order does not affect the result. */
 export function findAnomalies(history: History, replicas: ObservedReplica[]): Comparison {
   const anomalies = new Map<AnomalyKind, AnomalyJobs>();

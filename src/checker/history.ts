@@ -1,26 +1,9 @@
 /** What the journals say of each job, in typed arrays: a million jobs take about 50 MB. */
 
 import { getIdBlock } from "../client/ids.ts";
-
-export type Outcome = "acked" | "refused" | "unknown";
-
-export interface Entry {
-  /** Canonical. */
-  id: string;
-  outcome: Outcome;
-  /** Milliseconds since the epoch. */
-  start: number;
-  end: number;
-  /** For a failure, its kind. */
-  kind?: string;
-  /** For an acknowledgement: the address of the node that gave it, and the job's position in that system. */
-  node?: string;
-  position?: string;
-  /** Set when the payload is from `createPayload`. */
-  payloadBytes?: number;
-  /** More than one attempt may have taken effect. */
-  isResent?: boolean;
-}
+import type { ClusterUrl } from "../client/url.ts";
+import { type Entry, purgeMarker } from "../journal/format.ts";
+import { type JournalSnapshot, readJournal } from "../journal/reader.ts";
 
 export const JobState = {
   /** It must exist. */
@@ -215,4 +198,37 @@ export class History {
       if (index < 0 || this.#hasParsedId(index)) return slot;
     }
   }
+}
+
+const minHistorySize = 100_000;
+const collectionInterval = 90_000;
+let uncollectedCount = 0;
+
+/**
+ * Call it after processing `jobCount` jobs. Bun lets garbage grow to three times the live data, typed arrays included.
+ * A history has no pointers to trace, so a full collection takes a few milliseconds.
+ */
+export function collectGarbage(historySize: number, jobCount: number): void {
+  uncollectedCount += jobCount;
+  if (historySize < minHistorySize || uncollectedCount < collectionInterval) return;
+  uncollectedCount = 0;
+  // Unlike `Bun.gc`, this keeps the freed pages, which the next batch would only fault in again.
+  (process.getBuiltinModule("bun:jsc") as typeof import("bun:jsc") | undefined)?.gcAndSweep();
+}
+
+export async function readHistory(journals: JournalSnapshot[], url: ClusterUrl): Promise<History> {
+  const history = new History();
+  for (const journal of journals) {
+    history.startJournal();
+    for await (const { version, rows } of readJournal(journal, url)) {
+      if (version === 1) history.declaresIds = false;
+      for (const row of rows) {
+        if (typeof row === "object") history.addEntry(row);
+        else if (typeof row === "number") history.addIdBlock(row);
+        else history.addPurge(row === purgeMarker && version > 1);
+      }
+      collectGarbage(history.size, rows.length);
+    }
+  }
+  return history;
 }

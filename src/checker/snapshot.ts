@@ -2,8 +2,8 @@
 
 import type { Job } from "../client/backend.ts";
 import type { JobSink } from "../client/list.ts";
+import { createPayload } from "../journal/format.ts";
 import { type History, JobState } from "./history.ts";
-import { createPayload } from "./payload.ts";
 
 /** How a replica's copy of a job differs from the history. These are bits. */
 export const Mismatch = { missing: 1, corrupted: 2, duplicated: 4, unexpected: 8, resurrected: 16 } as const;

@@ -1,8 +1,33 @@
 /** The lines of a journal below its header. docs/journals.md describes them for users. */
 
-import type { Entry, Outcome } from "../checker/history.ts";
-import { canonicalizeId } from "../client/ids.ts";
+import { canonicalizeId, getJobNumber } from "../client/ids.ts";
 import type { JournalVersion } from "./header.ts";
+
+export type Outcome = "acked" | "refused" | "unknown";
+
+export interface Entry {
+  /** Canonical. */
+  id: string;
+  outcome: Outcome;
+  /** Milliseconds since the epoch. */
+  start: number;
+  end: number;
+  /** For a failure, its kind. */
+  kind?: string;
+  /** For an acknowledgement: the address of the node that gave it, and the job's position in that system. */
+  node?: string;
+  position?: string;
+  /** Set when the payload is from `createPayload`. */
+  payloadBytes?: number;
+  /** More than one attempt may have taken effect. */
+  isResent?: boolean;
+}
+
+const payloadPrefix = "true ";
+
+/** The command that `load` submits for `id`: a no-op whose argument repeats the job number, `byteCount` bytes long. */
+export const createPayload = (id: string, byteCount: number): string =>
+  (byteCount > payloadPrefix.length ? payloadPrefix : "").padEnd(byteCount, getJobNumber(id));
 
 /** The jobs above this line may have been deleted on purpose. */
 export const purgeStartMarker = "# purging";

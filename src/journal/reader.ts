@@ -1,12 +1,10 @@
 import { closeSync, openSync, statSync } from "node:fs";
-import { History } from "../checker/history.ts";
 import type { ClusterUrl } from "../client/url.ts";
 import { readLines } from "../platform/lines.ts";
 import { Failure, getErrorMessage, Status } from "../platform/status.ts";
 import { formatExcerpt } from "../platform/text.ts";
-import { isCompleteLine, parseLine, purgeMarker, type Row } from "./format.ts";
+import { isCompleteLine, parseLine, type Row } from "./format.ts";
 import { createLineError, type JournalVersion, verifyHeader } from "./header.ts";
-import { collectGarbage } from "./memory.ts";
 
 /** A journal at one moment. What `load` appends later is not part of it. */
 export interface JournalSnapshot {
@@ -59,21 +57,4 @@ export async function* readJournal(
   } finally {
     closeSync(fd);
   }
-}
-
-export async function readHistory(journals: JournalSnapshot[], url: ClusterUrl): Promise<History> {
-  const history = new History();
-  for (const journal of journals) {
-    history.startJournal();
-    for await (const { version, rows } of readJournal(journal, url)) {
-      if (version === 1) history.declaresIds = false;
-      for (const row of rows) {
-        if (typeof row === "object") history.addEntry(row);
-        else if (typeof row === "number") history.addIdBlock(row);
-        else history.addPurge(row === purgeMarker && version > 1);
-      }
-      collectGarbage(history.size, rows.length);
-    }
-  }
-  return history;
 }

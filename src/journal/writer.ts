@@ -1,4 +1,3 @@
-import type { Entry } from "../checker/history.ts";
 import type { Submission } from "../client/backend.ts";
 import type { Client } from "../client/client.ts";
 import { ClusterError } from "../client/errors.ts";
@@ -6,7 +5,7 @@ import { getIdBlock, getListedIds } from "../client/ids.ts";
 import type { ClusterUrl } from "../client/url.ts";
 import { getEpochMs } from "../platform/clock.ts";
 import { JournalFile } from "./file.ts";
-import { formatEntry, formatIdBlock, purgeMarker, purgeStartMarker } from "./format.ts";
+import { type Entry, formatEntry, formatIdBlock, purgeMarker, purgeStartMarker } from "./format.ts";
 
 /** Sends submits and purges, and records them so that the journal is true even if this process is killed. */
 export class JournalWriter {

@@ -1,8 +1,9 @@
 /** The opening sentences of an explanation: what happened to the jobs of one anomaly. They state only what was observed. */
 
 import type { AcknowledgementRange } from "../checker/check-result.ts";
+import { describeAnomaly as describeKind } from "../checker/wording.ts";
 import { findNearestFault, getPrecedingFaults } from "./fault-timing.ts";
-import { capitalize, findNodeNumber, formatCount, formatList, formatNodes } from "./format.ts";
+import { findNodeNumber, formatCount, formatList, formatNodes } from "./format.ts";
 import type { ActionResult, RoundAnomaly, RoundResult, RunResult } from "./result.ts";
 
 const nodeStates = new Map([
@@ -76,18 +77,11 @@ function describeDivergence(result: RunResult, round: RoundResult, anomaly: Roun
 }
 
 export function describeAnomaly(result: RunResult, round: RoundResult, anomaly: RoundAnomaly): string {
-  const { kind, count, nodes, addresses } = anomaly;
-  const location = nodes.length ? formatNodes(nodes) : formatList(addresses) || "the cluster";
-  const [is, was] = count === 1 ? ["is", "was"] : ["are", "were"];
-  const jobs = formatCount(count, "job");
-  const absence = `${formatCount(count, "acknowledged job")} ${is} absent from ${location}`;
-  if (kind === "lost") return describeLoss(result, round, anomaly) ?? `${absence}.`;
-  if (kind === "diverged")
-    return describeDivergence(result, round, anomaly) ?? `${absence}, which are healthy and have caught up.`;
-  return {
-    corrupted: `${capitalize(location)} returned ${jobs} with a payload that is not the one submitted.`,
-    duplicated: `${jobs} that ${was} sent once ${is} stored more than once on ${location}.`,
-    unexpected: `${jobs} that ${was} refused or never sent ${is} stored on ${location}.`,
-    resurrected: `${jobs} ${is} back on ${location} after an acknowledged purge.`,
-  }[kind];
+  const { kind, nodes, addresses } = anomaly;
+  const location = nodes.length ? formatNodes(nodes) : formatList(addresses) || undefined;
+  const explanation =
+    kind === "lost"
+      ? describeLoss(result, round, anomaly)
+      : kind === "diverged" && describeDivergence(result, round, anomaly);
+  return explanation || `${describeKind(anomaly, location)}.`;
 }

@@ -1,5 +1,5 @@
 import { resolve } from "node:path";
-import { type CheckOptions, checkJournals } from "../journal/check.ts";
+import { type CheckOptions, checkJournals } from "../checker/check.ts";
 import { writeStderr } from "../platform/output.ts";
 import { createUsageError, Failure } from "../platform/status.ts";
 import { escapeLine } from "../platform/text.ts";

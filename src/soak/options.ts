@@ -3,11 +3,11 @@
 import type { Control } from "../cluster/control.ts";
 import type { FaultName } from "../faults/catalog.ts";
 import type { Fault } from "../faults/fault.ts";
-import { defaultPayloadBytes, maxConcurrency, maxPayloadBytes } from "../journal/load.ts";
 import { formatProgramName } from "../platform/secrets.ts";
 import { quoteShellWord } from "../platform/shell.ts";
 import { createUsageError } from "../platform/status.ts";
 import { parseDurationMs, parseInteger } from "../platform/values.ts";
+import { defaultPayloadBytes, maxConcurrency, maxPayloadBytes } from "../workload/load.ts";
 
 export const numericOptions = {
   rounds: { min: 1, hint: "N", description: "Rounds to run, each with the next fault (5, or one for each fault)" },

@@ -1,6 +1,5 @@
 import { closeSync, openSync, readSync } from "node:fs";
-import type { Entry } from "../checker/history.ts";
-import { parseLine } from "../journal/format.ts";
+import { type Entry, parseLine } from "../journal/format.ts";
 import { getActiveMs, getEpochMs } from "../platform/clock.ts";
 import { TimelineRecorder } from "./timeline.ts";
 

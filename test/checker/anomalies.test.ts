@@ -2,9 +2,9 @@ import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { addSnapshot, findAnomalies, isSettled } from "../../src/checker/anomalies.ts";
 import { History } from "../../src/checker/history.ts";
-import { createPayload } from "../../src/checker/payload.ts";
 import { ReplicaSnapshot } from "../../src/checker/snapshot.ts";
 import { generateId, getIdBlock } from "../../src/client/ids.ts";
+import { createPayload } from "../../src/journal/format.ts";
 import { forAll, forSome, jobNumber } from "../support/property.ts";
 
 const payloadBytes = 32;

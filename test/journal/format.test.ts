@@ -1,10 +1,10 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { parseUrl } from "../../src/backends/registry.ts";
-import { JobState } from "../../src/checker/history.ts";
+import { JobState, readHistory } from "../../src/checker/history.ts";
 import { formatEntry, parseLine } from "../../src/journal/format.ts";
 import { formatHeader, verifyHeader } from "../../src/journal/header.ts";
-import { createSnapshot, readHistory, readJournal } from "../../src/journal/reader.ts";
+import { createSnapshot, readJournal } from "../../src/journal/reader.ts";
 import { createSandbox } from "../support/binary.ts";
 import { forAll, forAllAsync, jobNumber } from "../support/property.ts";
 

@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import { parseUrl } from "../../src/backends/registry.ts";
+import { checkJournals } from "../../src/checker/check.ts";
 import { Client } from "../../src/client/client.ts";
-import { checkJournals } from "../../src/journal/check.ts";
 import { startReferenceCluster } from "../support/cluster.ts";
 
 async function checkAfterFailover(defect, shouldPurge = false) {

@@ -1,13 +1,13 @@
 /** Reads every replica of a cluster, again and again, and keeps what the reads agree on. */
 
-import { addSnapshot, type Observation, type ObservedReplica } from "../checker/anomalies.ts";
-import type { ReplicaSummary } from "../checker/check-result.ts";
-import type { History } from "../checker/history.ts";
 import type { Member } from "../client/backend.ts";
 import type { Client } from "../client/client.ts";
 import { ClusterError } from "../client/errors.ts";
 import { getActiveMs } from "../platform/clock.ts";
-import { createPrimarySource, createReplicaSource, readSnapshot, UnreadableReplicaError } from "./snapshots.ts";
+import { addSnapshot, type Observation, type ObservedReplica } from "./anomalies.ts";
+import type { ReplicaSummary } from "./check-result.ts";
+import type { History } from "./history.ts";
+import { createPrimarySource, createReplicaSource, readSnapshot, UnreadableReplicaError } from "./read-replica.ts";
 
 export interface MemberRead {
   address: string;

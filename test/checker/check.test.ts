@@ -1,7 +1,7 @@
 import { describe, expect, test } from "vitest";
+import { checkJournals } from "../../src/checker/check.ts";
 import { Client } from "../../src/client/client.ts";
 import { ClusterError } from "../../src/client/errors.ts";
-import { checkJournals } from "../../src/journal/check.ts";
 import { formatEntry } from "../../src/journal/format.ts";
 import { formatHeader } from "../../src/journal/header.ts";
 import { createSandbox } from "../support/binary.ts";

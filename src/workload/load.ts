@@ -2,14 +2,13 @@
 
 import { createHistogram, type RecordableHistogram } from "node:perf_hooks";
 import { setTimeout as sleep } from "node:timers/promises";
-import type { Outcome } from "../checker/history.ts";
-import { createPayload } from "../checker/payload.ts";
 import type { Client } from "../client/client.ts";
 import type { ClusterError } from "../client/errors.ts";
 import { generateId } from "../client/ids.ts";
+import { createPayload, type Outcome } from "../journal/format.ts";
+import type { JournalWriter } from "../journal/writer.ts";
 import { getActiveMs } from "../platform/clock.ts";
 import { isParentSuspended } from "../platform/parent.ts";
-import type { JournalWriter } from "./writer.ts";
 
 export interface LoadOptions {
   count?: number;

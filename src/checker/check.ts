@@ -2,18 +2,18 @@
 
 import { writeFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
-import { type Comparison, findAnomalies, isSettled } from "../checker/anomalies.ts";
-import type { CheckResult, ReplicaSummary } from "../checker/check-result.ts";
-import type { History } from "../checker/history.ts";
-import { Mismatch } from "../checker/snapshot.ts";
 import type { Client } from "../client/client.ts";
 import { ClusterError } from "../client/errors.ts";
+import { assertNotJournal } from "../journal/file.ts";
+import { createSnapshot } from "../journal/reader.ts";
 import { getActiveMs } from "../platform/clock.ts";
 import { getErrorMessage, Status } from "../platform/status.ts";
-import { describeAnomalies, formatAnomaly } from "./evidence.ts";
-import { assertNotJournal } from "./file.ts";
+import { type Comparison, findAnomalies, isSettled } from "./anomalies.ts";
+import type { CheckResult, ReplicaSummary } from "./check-result.ts";
+import { collectEvidence, formatAnomaly } from "./evidence.ts";
+import { type History, readHistory } from "./history.ts";
 import { ClusterObserver, type ClusterRead } from "./observer.ts";
-import { createSnapshot, readHistory } from "./reader.ts";
+import { Mismatch } from "./snapshot.ts";
 
 export interface CheckOptions {
   journals: string[];
@@ -160,7 +160,7 @@ export async function checkJournals(client: Client, options: CheckOptions): Prom
     return { status: Status.unavailable, message: `cannot compare the replicas: ${inconclusiveReason}`, result };
   if (comparison.status === Status.ok) return { status: Status.ok, result };
 
-  result.anomalies = await describeAnomalies(comparison, read.replicas, history, journals, client.url);
+  result.anomalies = await collectEvidence(comparison, read.replicas, history, journals, client.url);
   const lines = result.anomalies.map((anomaly) => formatAnomaly(anomaly, checked, Boolean(lostFile)));
   const lostIndexes = comparison.anomalies.get("lost")?.indexes;
   if (lostFile && lostIndexes) lines.push(...writeLostIds(lostFile, history, lostIndexes));

@@ -2,12 +2,12 @@ import { defineCommand } from "citty";
 import { clusterFlags, getDefaultUrl } from "../backends/cluster-flags.ts";
 import { parseUrl } from "../backends/registry.ts";
 import { Client } from "../client/client.ts";
+import { JournalWriter } from "../journal/writer.ts";
 import { writeStdout } from "../platform/output.ts";
 import { trapSignals } from "../platform/signals.ts";
 import { createUsageError, Failure, Status } from "../platform/status.ts";
 import { parseDurationMs, parseOptionalInteger } from "../platform/values.ts";
 import { defaultPayloadBytes, type LoadTotals, maxConcurrency, maxPayloadBytes, runLoad } from "./load.ts";
-import { JournalWriter } from "./writer.ts";
 
 function formatSummary({ acked, refused, unknown, seconds, latencyMicroseconds }: LoadTotals): string {
   const counts = `acked=${acked} refused=${refused} unknown=${unknown}`;

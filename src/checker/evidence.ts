@@ -1,12 +1,13 @@
 /** Describes the anomalies of a check, as data and as text. */
 
-import { type AnomalyJobs, anomalyKinds, type Comparison, type ObservedReplica } from "../checker/anomalies.ts";
-import type { AcknowledgementRange, Anomaly, AnomalyKind } from "../checker/check-result.ts";
-import type { Entry, History } from "../checker/history.ts";
-import { Mismatch } from "../checker/snapshot.ts";
 import type { ClusterUrl } from "../client/url.ts";
-import { collectGarbage } from "./memory.ts";
-import { type JournalSnapshot, readJournal } from "./reader.ts";
+import type { Entry } from "../journal/format.ts";
+import { type JournalSnapshot, readJournal } from "../journal/reader.ts";
+import type { AnomalyJobs, Comparison, ObservedReplica } from "./anomalies.ts";
+import type { AcknowledgementRange, Anomaly, AnomalyKind } from "./check-result.ts";
+import { collectGarbage, type History } from "./history.ts";
+import { Mismatch } from "./snapshot.ts";
+import { anomalyKinds, describeAnomaly } from "./wording.ts";
 
 const maxReportedJobs = 200;
 const maxPrintedIds = 20;
@@ -56,7 +57,7 @@ function addAcknowledgement(ranges: AcknowledgementRange[], { node: address, end
 }
 
 /** The history does not keep nodes and positions, so the journals are read again for the jobs that need them. */
-export async function describeAnomalies(
+export async function collectEvidence(
   comparison: Comparison,
   replicas: ObservedReplica[],
   history: History,
@@ -89,24 +90,10 @@ export async function describeAnomalies(
   return reports.map(({ anomaly }) => anomaly);
 }
 
-const descriptions: Record<Exclude<AnomalyKind, "lost">, string> = {
-  corrupted: "with a payload other than the one submitted",
-  diverged: "acknowledged and on the primary, but missing",
-  duplicated: "sent once and stored more than once",
-  unexpected: "stored although refused or never sent",
-  resurrected: "present after a confirmed purge",
-};
-
-export function formatAnomaly(
-  { kind, count, addresses, jobs }: Anomaly,
-  checked: number,
-  hasLostFile: boolean,
-): string {
-  const location = addresses.length > 0 ? ` on ${addresses.join(", ")}` : "";
-  const heading =
-    kind === "lost"
-      ? `${count} of ${checked} acknowledged jobs are missing:`
-      : `${kind}: ${count} ${count === 1 ? "job" : "jobs"} ${descriptions[kind]}${location}:`;
+/** The text that `expect-acked` prints for one anomaly. */
+export function formatAnomaly(anomaly: Anomaly, checked: number, hasLostFile: boolean): string {
+  const { kind, count, addresses, jobs } = anomaly;
+  const heading = `${kind}: ${describeAnomaly({ kind, count, checked }, addresses.join(", ") || undefined)}:`;
   const lines = [heading, ...jobs.slice(0, maxPrintedIds).map(({ id }) => id)];
   const hint = kind === "lost" && !hasLostFile ? "; --lost FILE writes them all" : "";
   if (count > maxPrintedIds) lines.push(`and ${count - maxPrintedIds} more${hint}`);

@@ -1,11 +1,10 @@
 /** Reads one replica, or the current primary, into a snapshot. */
 
-import type { Observation } from "../checker/anomalies.ts";
-import { type History, JobState } from "../checker/history.ts";
-import { Mismatch, ReplicaSnapshot } from "../checker/snapshot.ts";
 import { type Client, type Finder, getMissingIds } from "../client/client.ts";
 import { type FetchPage, ShortListError, scanList } from "../client/list.ts";
-import { collectGarbage } from "./memory.ts";
+import type { Observation } from "./anomalies.ts";
+import { collectGarbage, type History, JobState } from "./history.ts";
+import { Mismatch, ReplicaSnapshot } from "./snapshot.ts";
 
 const minListedJobs = 50_000;
 
