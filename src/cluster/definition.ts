@@ -3,6 +3,7 @@
 import { isUtf8 } from "node:buffer";
 import { existsSync, readFileSync, statSync } from "node:fs";
 import { dirname, resolve } from "node:path";
+import { parseDocument } from "yaml";
 import etcd from "../../clusters/etcd.yaml" with { type: "text" };
 import nats from "../../clusters/nats.yaml" with { type: "text" };
 import nomad from "../../clusters/nomad.yaml" with { type: "text" };
@@ -20,6 +21,8 @@ export interface ClusterDefinition {
   text: string;
   /** The working directory of its commands. */
   directory: string;
+  /** The text of each built-in cluster that it extends, by name, since a later release may change that text. */
+  bases?: Record<string, string>;
 }
 
 export const builtInClusters: Record<string, string> = { etcd, nats, nomad, postgres, redis, slurm };
@@ -36,16 +39,24 @@ function readTextFile(path: string): string {
   return bytes.toString();
 }
 
+function readBases(text: string): ClusterDefinition["bases"] {
+  const name = String(parseDocument(text).get("extends"));
+  if (!Object.hasOwn(builtInClusters, name)) return undefined;
+  const baseText = builtInClusters[name] as string;
+  return { [name]: baseText, ...readBases(baseText) };
+}
+
 /** A built-in name takes precedence over a file of that name, which `./NAME` selects. */
 export function readClusterDefinition(name: string): ClusterDefinition {
   const names = Object.keys(builtInClusters);
-  if (names.includes(name)) return { name, text: builtInClusters[name] as string, directory: process.cwd() };
+  const define = (text: string, directory: string) => ({ name, text, directory, bases: readBases(text) });
+  if (names.includes(name)) return define(builtInClusters[name] as string, process.cwd());
   if (!existsSync(name)) {
     const remedy = suggestWord(name, names) ?? `use a path, or one of ${names.join(", ")}`;
     throw createUsageError(`"${formatExcerpt(name)}" is neither a built-in cluster nor a file; ${remedy}`);
   }
   try {
-    return { name, text: readTextFile(name), directory: dirname(resolve(name)) };
+    return define(readTextFile(name), dirname(resolve(name)));
   } catch (error) {
     throw createUsageError(`cannot read the cluster file ${name}: ${getErrorMessage(error)}`);
   }

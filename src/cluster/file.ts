@@ -1,14 +1,15 @@
 /** Parses and validates a cluster file. Every error names its line, and quotes no value, which could be a credential. */
 
 import * as v from "valibot";
-import { type Document, isMap, isScalar, parseDocument, type YAMLError } from "yaml";
+import { type Document, isMap, isScalar, parse, parseDocument, type YAMLError } from "yaml";
 import type { ClusterUrl } from "../client/url.ts";
 import { registerCommandSecrets, registerSecretVariables } from "../platform/secrets.ts";
 import { createUsageError, type Failure, getErrorMessage } from "../platform/status.ts";
 import { formatExcerpt } from "../platform/text.ts";
-import type { ClusterDefinition } from "./definition.ts";
+import { suggestWord } from "../platform/values.ts";
+import { builtInClusters, type ClusterDefinition } from "./definition.ts";
 import { createLayout, getClusterVariables } from "./sandbox/layout.ts";
-import { type ClusterFile, controlSchema, sandboxSchema, sshSchema } from "./schema.ts";
+import { type ClusterFile, controlSchema, type SandboxFile, sandboxSchema, sshSchema } from "./schema.ts";
 import { expandTemplate, expandUrl, type TemplateValues } from "./template.ts";
 
 const yamlRemedies: Record<string, string> = {
@@ -33,6 +34,30 @@ function findKeyOffset(document: Document, path: string[]): number {
   return offset;
 }
 
+type Mapping = Record<string, unknown>;
+
+const isMapping = (value: unknown): value is Mapping => Object.getPrototypeOf(value ?? 0) === Object.prototype;
+
+/** The data of a file, followed by that of each built-in cluster in its chain of `extends`. */
+function listLayers(data: unknown, bases: Record<string, string>): unknown[] {
+  if (!isMapping(data) || typeof data.extends !== "string") return [data];
+  // Each base can be used once, so the chain ends even in a plan that was edited.
+  const { [data.extends]: text, ...otherBases } = bases;
+  if (typeof text === "string") return [data, ...listLayers(parse(text, { schema: "failsafe" }), otherBases)];
+  const names = Object.keys(builtInClusters);
+  const remedy = suggestWord(data.extends, names) ?? `use one of ${names.join(", ")}`;
+  throw new Error(`it must name a built-in cluster; ${remedy}`);
+}
+
+/** A mapping, such as `settings`, gets the entries of both layers. Any other value replaces that of `base`. */
+function mergeLayers(base: unknown, data: unknown): Mapping {
+  const merged = { ...(base as Mapping), ...(data as Mapping) };
+  for (const [key, baseValue] of Object.entries(base as Mapping)) {
+    if (isMapping(baseValue) && isMapping(merged[key])) merged[key] = { ...baseValue, ...merged[key] };
+  }
+  return merged;
+}
+
 function selectSchema(data: unknown): v.GenericSchema<unknown, ClusterFile> {
   const keys = Object.keys(data ?? {});
   if (keys.includes("processes")) return sandboxSchema;
@@ -41,11 +66,11 @@ function selectSchema(data: unknown): v.GenericSchema<unknown, ClusterFile> {
 }
 
 function registerFileSecrets(file: ClusterFile): void {
-  registerSecretVariables(file.settings);
-  registerSecretVariables(file.env);
+  const variants = "variants" in file ? Object.values(file.variants) : [];
+  for (const variables of [file.settings, file.env, ...variants]) registerSecretVariables(variables);
   const commands =
     "processes" in file
-      ? [file.setup, file.init, file.ready, ...Object.values(file.processes), ...Object.values(file.services)]
+      ? [file.setup, file.init, file.ready, ...[file.processes, file.services, file.maintenance].flatMap(Object.values)]
       : Object.values("ssh" in file ? file.ssh : file.control);
   if ("serverVersion" in file) commands.push(file.serverVersion);
   for (const command of commands) registerCommandSecrets(command ?? "");
@@ -67,7 +92,7 @@ function validateSandboxUrl(template: string, values: TemplateValues): void {
   if (!url.system.isAdapter && !hostsPlaceholderPattern.test(template.trim())) throw new Error(remedy);
 }
 
-export function parseClusterFile({ name, text }: ClusterDefinition, isSupervised = false): ClusterFile {
+export function parseClusterFile({ name, text, bases }: ClusterDefinition, isSupervised = false): ClusterFile {
   const source = text.replace(/^\ufeff/, "").replace(/\r\n?/g, "\n");
   const document = parseDocument(source, { schema: "failsafe", logLevel: "error", prettyErrors: false });
   const createError = (offset: number, message: string): Failure =>
@@ -89,6 +114,17 @@ export function parseClusterFile({ name, text }: ClusterDefinition, isSupervised
     throw createError(offset, "a YAML alias is undefined or expands too far; quote a value that starts with *");
   }
 
+  /** Runs `read`, and reports its error at the line of the key `path`. */
+  function readKey<Value>(path: string[], read: () => Value): Value {
+    try {
+      return read();
+    } catch (error) {
+      throw createError(findKeyOffset(document, path), `${path.join(".")}: ${getErrorMessage(error)}`);
+    }
+  }
+  const layers = readKey(["extends"], () => listLayers(data, { ...builtInClusters, ...bases }));
+  data = layers.reduceRight(mergeLayers);
+
   const { success, output: file, issues } = v.safeParse(selectSchema(data), data);
   if (!success) {
     // A misspelt key is also a missing one, and the misspelling is the cause.
@@ -107,19 +143,19 @@ export function parseClusterFile({ name, text }: ClusterDefinition, isSupervised
     hosts: layout?.hosts,
     variables: { ...file.settings, ...(layout && getClusterVariables(layout)) },
   };
-  function validateTemplate(path: string[], expand: () => unknown): void {
-    try {
-      expand();
-    } catch (error) {
-      throw createError(findKeyOffset(document, path), `${path.join(".")}: ${getErrorMessage(error)}`);
-    }
-  }
-  validateTemplate(["url"], () => {
+  readKey(["url"], () => {
     if (layout) validateSandboxUrl(file.url, values);
     else expandUrl(file.url, values);
   });
   for (const [key, value] of Object.entries(file.env)) {
-    validateTemplate(["env", key], () => expandTemplate(value, values));
+    readKey(["env", key], () => expandTemplate(value, values));
   }
-  return file;
+  if (!("processes" in file)) return file;
+  for (const [variant, settings] of Object.entries(file.variants)) {
+    const undeclaredName = Object.keys(settings).find((setting) => !(setting in file.settings));
+    if (!undeclaredName) continue;
+    const path = ["variants", variant, undeclaredName];
+    throw createError(findKeyOffset(document, path), `${path.join(".")} is not a setting; declare it under settings`);
+  }
+  return file.extends ? { ...file, baseUrl: (layers.at(-1) as SandboxFile).url } : file;
 }

@@ -20,7 +20,7 @@ const mapping = v.custom<Record<string, unknown>>(
   "must be a mapping, with an indented KEY: VALUE on each line",
 );
 
-function defineRecord<Value extends v.GenericSchema<string>>(key: v.GenericSchema<string, string>, value: Value) {
+function defineRecord<Value extends v.GenericSchema>(key: v.GenericSchema<string, string>, value: Value) {
   return v.pipe(mapping, v.maxEntries(64, "must have at most 64 entries"), v.record(key, value));
 }
 
@@ -39,12 +39,22 @@ const settingName = v.pipe(
   v.regex(/^[A-Z][A-Z\d_]*$/, "must be named with capital letters, digits and _"),
   v.notValues(reservedNames, "is a reserved variable; choose another name"),
 );
-const processName = v.pipe(
+const entryName = v.pipe(
   v.string(),
   v.regex(/^[a-z][\w-]{0,39}$/i, "must be named with a letter and up to 39 letters, digits, _ or -"),
+);
+const processName = v.pipe(
+  entryName,
   v.notValue("setup", "is reserved; put setup at the top level of the file, or choose another name"),
 );
 const processes = defineRecord(processName, nonEmptyText);
+
+const defineInteger = (max: number, unit = "an integer") =>
+  v.pipe(
+    text,
+    v.check((value) => /^[1-9]\d*$/.test(value) && Number(value) <= max, `must be ${unit} from 1 to ${max}`),
+    v.transform(Number),
+  );
 
 const commonEntries = {
   version: v.literal("1", "must be 1; a later version needs a later xce_test"),
@@ -57,15 +67,23 @@ const commonEntries = {
 export const sandboxSchema = defineObject(
   {
     ...commonEntries,
-    nodes: v.optional(
-      v.pipe(text, v.regex(/^[1-9]$/, `must be an integer from 1 to ${maxNodeCount}`), v.transform(Number)),
-      "3",
-    ),
+    extends: optionalText,
+    nodes: v.optional(defineInteger(maxNodeCount), "3"),
     processes: v.pipe(processes, v.minEntries(1, "must name at least one process")),
     services: v.optional(processes, {}),
     setup: optionalText,
     init: optionalText,
     ready: optionalText,
+    startTimeout: v.optional(defineInteger(3_600_000, "a number of milliseconds")),
+    maintenance: v.optional(defineRecord(entryName, nonEmptyText), {}),
+    variants: v.optional(defineRecord(entryName, defineRecord(settingName, text)), {}),
+    writable: v.optional(
+      v.pipe(
+        v.array(nonEmptyText, "must be a list of paths, such as [/var/cache/server]"),
+        v.maxLength(64, "must have at most 64 entries"),
+      ),
+      [],
+    ),
     serverVersion: optionalText,
     user: v.optional(v.pipe(text, v.regex(/^[a-z_][\w.-]{0,31}$/i, "must be a user name"))),
     path: optionalText,
@@ -101,5 +119,8 @@ export const controlSchema = defineObject(
   " in a file with control",
 );
 
-export type SandboxFile = v.InferOutput<typeof sandboxSchema>;
+export type SandboxFile = v.InferOutput<typeof sandboxSchema> & {
+  /** The `url` of the built-in cluster at the end of the chain of `extends`. */
+  baseUrl?: string;
+};
 export type ClusterFile = SandboxFile | v.InferOutput<typeof sshSchema> | v.InferOutput<typeof controlSchema>;

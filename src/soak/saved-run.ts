@@ -30,7 +30,7 @@ const planSchema: v.GenericSchema<Plan & { origin: string }> = v.object({
     }),
     v.object({
       type: v.literal("file"),
-      definition: v.object({ name: v.string(), text: v.string(), directory: v.string() }),
+      definition: v.object({ name: v.string(), text: v.string(), directory: v.string(), bases: v.optional(variables) }),
       settings: variables,
       nodeCount: v.optional(v.pipe(count, v.minValue(1), v.maxValue(9))),
       isSupervised: v.optional(v.boolean()),
@@ -104,7 +104,8 @@ function formatCommands({ cluster, upgrade }: Plan): string {
   const settings = [...Object.entries(cluster.settings), ...Object.entries(upgrade ?? {})].map(
     (pair) => `set: ${pair.join("=")}\n`,
   );
-  return `directory: ${cluster.definition.directory}\n${settings.join("")}${cluster.definition.text.trimEnd()}`;
+  const { directory, text, bases = {} } = cluster.definition;
+  return `directory: ${directory}\n${settings.join("")}${[text, ...Object.values(bases)].join("\n---\n").trimEnd()}`;
 }
 
 /** Shows what the plan would run, and refuses to go on. */

@@ -2,6 +2,7 @@ import { readdirSync, readFileSync } from "node:fs";
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { createCluster } from "../../src/cluster/create.ts";
+import { readClusterDefinition } from "../../src/cluster/definition.ts";
 import { parseClusterFile } from "../../src/cluster/file.ts";
 import { expandUrl } from "../../src/cluster/template.ts";
 import { maskSecrets } from "../../src/platform/secrets.ts";
@@ -40,6 +41,16 @@ test.each([
   [minimal.replace("xce://{hosts:7411}", "stdoi:./adapter a"), '2: url: unknown URL scheme "stdoi"'],
   [minimal.replace("1", "2"), "1: version must be 1"],
   [`${minimal}nodes: 10\n`, "5: nodes must be an integer from 1 to 9"],
+  ["version: 1\nextends: reddis\n", "2: extends: it must name a built-in cluster; did you mean redis?"],
+  ["version: 1\nextends: constructor\n", "2: extends: it must name a built-in cluster; use one of"],
+  ["version: 1\nextends: [redis]\n", "2: extends must be text"],
+  ["version: 1\nextends: redis\nsettings: [a]\n", "3: settings must be a mapping"],
+  [`${minimal}startTimeout: 5m\n`, "5: startTimeout must be a number of milliseconds from 1 to 3600000"],
+  [`${minimal}startTimeout: 3600001\n`, "5: startTimeout must be a number of milliseconds"],
+  [`${minimal}writable: /var/cache\n`, "5: writable must be a list of paths"],
+  [`${minimal}maintenance:\n  ../a: b\n`, "6: maintenance.../a must be named"],
+  [`${minimal}variants:\n  small: A=1\n`, "6: variants.small must be a mapping"],
+  [`${minimal}variants:\n  small:\n    SIZE: 1\n`, "7: variants.small.SIZE is not a setting"],
   [`${header}processes: {}\n`, "3: processes must name at least one process"],
   [`${header}processes: [a]\n`, "3: processes must be a mapping"],
   [`${header}processes:\n  a: [sleep, 5]\n`, "4: processes.a must be text"],
@@ -70,6 +81,25 @@ test.each([
   [`${external}control: { kill: a }\nsupervised: maybe\n`, "4: supervised must be true or false"],
 ])("%j is refused at line %s", (text, message) => {
   expect(() => parse(text)).toThrow(usageError(/^\d/.test(message) ? `c.yaml:${message}` : message));
+});
+
+test("extends merges the entries of a mapping, and replaces any other value", () => {
+  const base = parseClusterFile(readClusterDefinition("redis"));
+  const text =
+    "version: 1\nextends: redis\nurl: stdio:./a\nnodes: 1\nsettings: { WAIT: 1, A: b }\nprocesses: { more: c }";
+  const file = parse(text);
+  expect(file).toMatchObject({ url: "stdio:./a", baseUrl: base.url, nodes: 1, setup: base.setup });
+  expect(file.settings).toEqual({ ...base.settings, WAIT: "1", A: "b" });
+  expect(Object.keys(file.processes)).toEqual(["redis", "sentinel", "more"]);
+});
+
+test("a saved definition keeps the text of its base, which takes precedence over the built-in one", () => {
+  const sandbox = createSandbox();
+  sandbox.write("c.yaml", "\ufeffversion: 1\r\nextends: etcd\r\n");
+  const saved = JSON.parse(JSON.stringify(readClusterDefinition(sandbox.getPath("c.yaml"))));
+  expect(saved.bases).toEqual({ etcd: readFileSync(`${root}/clusters/etcd.yaml`, "utf8") });
+  const bases = { etcd: "extends: older\nnodes: 2", older: minimal };
+  expect(parseClusterFile({ ...saved, bases })).toMatchObject({ nodes: 2, processes: { server: "exec sleep 5" } });
 });
 
 test("a damaged file is parsed, or refused with a line number", () => {
