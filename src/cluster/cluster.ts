@@ -40,19 +40,14 @@ export type FaultAction = { nodes: ClusterNode[] } & (
 
 export type ActionType = FaultAction["type"];
 
-const networkActionTypes = ["isolate", "partition", "packet-loss"] as const;
-const diskActionTypes = ["power-cut", "fsync-error", "disk-full", "corrupt-file", "crash-point"] as const;
+export type NetworkAction = Extract<FaultAction, { type: "isolate" | "partition" | "packet-loss" }>;
+export type DiskAction = Extract<
+  FaultAction,
+  { type: "power-cut" | "fsync-error" | "disk-full" | "corrupt-file" | "crash-point" }
+>;
 
-export type NetworkAction = Extract<FaultAction, { type: (typeof networkActionTypes)[number] }>;
-export type DiskAction = Extract<FaultAction, { type: (typeof diskActionTypes)[number] }>;
-
-export const isNetworkAction = (action: { type: ActionType }): action is NetworkAction =>
-  networkActionTypes.some((type) => type === action.type);
-
-export const isDiskAction = (action: { type: ActionType }): action is DiskAction =>
-  diskActionTypes.some((type) => type === action.type);
-
-export const getNodeNumbers = ({ nodes }: FaultAction): number[] => nodes.map(({ number }) => number);
+export const getNodeNumbers = ({ nodes }: { nodes: { number: number }[] }): number[] =>
+  nodes.map(({ number }) => number);
 
 export interface UnsyncedFile {
   /** Absent for a file in the shared directory. */

@@ -5,6 +5,7 @@ import { connect, type Socket } from "node:net";
 import { parseUrl } from "../backends/registry.ts";
 import { createArgumentMasker, formatProgramName, registerCommandSecrets } from "../platform/secrets.ts";
 import { quoteShellWord } from "../platform/shell.ts";
+import { getActionId } from "./actions.ts";
 import type {
   ActionType,
   Cluster,
@@ -28,6 +29,13 @@ export const controlWords = {
   isolate: ["isolate", "heal"],
   "power-cut": ["power-cut", "start"],
 } as const satisfies Partial<Record<ActionType, [string, string]>>;
+
+/** The action that a control word injects or reverts. */
+export function parseControlWord(word: string, nodes: ClusterNode[]): { action: FaultAction; isRevert: boolean } {
+  const [type, words] = Object.entries<string[]>(controlWords).find(([, pair]) => pair.includes(word)) ?? [];
+  const action = (type ? { type, nodes } : { type: "command", word, nodes }) as FaultAction;
+  return { action, isRevert: word === words?.[1] };
+}
 
 interface ControlOptions {
   name: string;
@@ -55,7 +63,7 @@ export class ControlCluster implements Cluster {
   readonly #options: ControlOptions;
   #context!: ClusterContext;
   /** Under a supervisor, a connection to each victim: only its closing shows a kill that a restart follows at once. */
-  #probeSockets: Socket[] = [];
+  readonly #probeSockets = new Map<string, Socket[]>();
 
   constructor(options: ControlOptions) {
     this.#options = options;
@@ -82,7 +90,7 @@ export class ControlCluster implements Cluster {
 
   async inject(action: FaultAction): Promise<void> {
     const word = action.type === "command" ? action.word : (getWords(action.type)?.[0] as string);
-    if (this.isSupervised && getWords(action.type)?.[1] === "start") await this.#connectProbeSockets(action.nodes);
+    if (this.isSupervised && getWords(action.type)?.[1] === "start") await this.#connectProbeSockets(action);
     await runOnNodes(action.nodes, (node) => this.#createCall(word, node), this.#context, false);
   }
 
@@ -94,9 +102,9 @@ export class ControlCluster implements Cluster {
     await runOnNodes(action.nodes, (node) => this.#createCall(word, node), this.#context, true);
   }
 
-  async readEffect({ type }: FaultAction): Promise<FaultEffect> {
-    if (getWords(type)?.[1] !== "start" || this.#probeSockets.length === 0) return {};
-    return { isObserved: this.#probeSockets.every((socket) => socket.destroyed) };
+  async readEffect(action: FaultAction): Promise<FaultEffect> {
+    const sockets = this.#probeSockets.get(getActionId(action));
+    return sockets ? { isObserved: sockets.every((socket) => socket.destroyed) } : {};
   }
 
   async readLogs(nodes: ClusterNode[]): Promise<NodeLog[]> {
@@ -110,20 +118,29 @@ export class ControlCluster implements Cluster {
   }
 
   async stop(): Promise<void> {
-    for (const socket of this.#probeSockets.splice(0)) socket.destroy();
+    for (const actionId of this.#probeSockets.keys()) this.#closeProbeSockets(actionId);
   }
 
-  async #connectProbeSockets(nodes: ClusterNode[]): Promise<void> {
-    await this.stop();
-    if (nodes.some(({ port }) => !port)) return;
-    this.#probeSockets = nodes.map(({ host, port }) =>
+  #closeProbeSockets(actionId: string): void {
+    for (const socket of this.#probeSockets.get(actionId) ?? []) socket.destroy();
+    this.#probeSockets.delete(actionId);
+  }
+
+  async #connectProbeSockets(action: FaultAction): Promise<void> {
+    const actionId = getActionId(action);
+    this.#closeProbeSockets(actionId);
+    if (action.nodes.some(({ port }) => !port)) return;
+    const sockets = action.nodes.map(({ host, port }) =>
       connect({ host, port })
         .on("error", () => {})
         .resume(),
     );
+    this.#probeSockets.set(actionId, sockets);
     const signal = AbortSignal.timeout(2000);
     // A connection that never opened would pass for one that the kill broke.
-    await Promise.all(this.#probeSockets.map((socket) => once(socket, "connect", { signal }))).catch(() => this.stop());
+    await Promise.all(sockets.map((socket) => once(socket, "connect", { signal }))).catch(() =>
+      this.#closeProbeSockets(actionId),
+    );
   }
 
   #createShellCall(command: string, label: string, { number, host, port }: ClusterNode): NodeCall {

@@ -1,7 +1,7 @@
 /** Translates network actions into nftables scripts. No I/O. */
 
-import { createHash } from "node:crypto";
-import { type FaultAction, type FaultEffect, getNodeNumbers, type NetworkAction } from "./cluster.ts";
+import { getActionId } from "./actions.ts";
+import { type FaultEffect, getNodeNumbers, type NetworkAction } from "./cluster.ts";
 
 /** `bridge` filters what a bridge forwards between its ports; `inet` filters a host's own input and output. */
 type Family = "bridge" | "inet";
@@ -11,12 +11,6 @@ export interface Chain {
   hook: "forward" | "input" | "output";
   exemptMatches?: string[];
   dropMatches: string[];
-}
-
-/** Identifies an action whatever the roles of its nodes. Each has its own table, so that actions can overlap. */
-export function getActionId(action: FaultAction): string {
-  const identity = JSON.stringify({ ...action, nodes: getNodeNumbers(action) });
-  return `xce_test_${createHash("sha256").update(identity).digest("hex").slice(0, 12)}`;
 }
 
 /** The directions in which `action` drops packets. `hosts` is in the order of the node numbers. */

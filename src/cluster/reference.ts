@@ -10,6 +10,8 @@ import { parseUrl } from "../backends/registry.ts";
 import { readFileTail } from "../platform/server-process.ts";
 import { Failure, Status } from "../platform/status.ts";
 import { ReferenceCluster } from "../reference/cluster.ts";
+import { findNodeProcess } from "../reference/node-files.ts";
+import { ActionRunner, getRequiredOperations } from "./actions.ts";
 import { createChildError, requestExit, startSelf, waitForResult } from "./child.ts";
 import {
   type ActionType,
@@ -36,13 +38,22 @@ export class ReferenceDriver implements Cluster {
   #directory = "";
   /** It stops the nodes and deletes their directory when the soak ends, however the soak ends. */
   #supervisor?: ProcessPromise;
+  readonly #actions = new ActionRunner({
+    processes: {
+      findServer: ({ number }) => findNodeProcess(this.#directory, number),
+      stopNodes: (nodes, signal) => this.#nodes.kill(getNodeNumbers({ nodes }), signal),
+      startNodes: (nodes) => this.#nodes.start(getNodeNumbers({ nodes })),
+      pauseNodes: (nodes) => this.#nodes.pause(getNodeNumbers({ nodes })),
+      resumeNodes: (nodes) => this.#nodes.resume(getNodeNumbers({ nodes })),
+    },
+  });
 
   constructor(defect?: string) {
     this.settings = defect ? { defect } : {};
   }
 
   getUnsupportedReason(type: ActionType): string | undefined {
-    if (type === "kill" || type === "terminate" || type === "pause") return undefined;
+    if (getRequiredOperations(type) === "processes") return undefined;
     return "the reference cluster's nodes share one disk and have no network between them; use --cluster, or --masters and --control";
   }
 
@@ -60,19 +71,9 @@ export class ReferenceDriver implements Cluster {
     throw new Failure(Status.failed, `the reference cluster did not start: ${message}`);
   }
 
-  inject(action: FaultAction): Promise<void> {
-    if (action.type === "pause") return this.#nodes.pause(getNodeNumbers(action));
-    return this.#nodes.kill(getNodeNumbers(action), action.type === "terminate" ? "SIGTERM" : "SIGKILL");
-  }
-
-  async revert(action: FaultAction): Promise<void> {
-    await this.#nodes[action.type === "pause" ? "resume" : "start"](getNodeNumbers(action));
-  }
-
-  /** `inject` resolves only once it has seen each process exit or stop. */
-  async readEffect(): Promise<FaultEffect> {
-    return { isObserved: true };
-  }
+  inject = (action: FaultAction): Promise<void> => this.#actions.inject(action);
+  revert = (action: FaultAction): Promise<void> => this.#actions.revert(action);
+  readEffect = (action: FaultAction): Promise<FaultEffect> => this.#actions.readEffect(action);
 
   async readLogs(nodes: ClusterNode[]): Promise<NodeLog[]> {
     return nodes.map(({ number }) => ({

@@ -1,6 +1,7 @@
 /** Other processes, as Linux's /proc shows them. */
 
 import { readdirSync, readFileSync } from "node:fs";
+import { getActiveMs } from "./clock.ts";
 import { waitUntil } from "./wait.ts";
 
 export interface ProcessInfo {
@@ -102,4 +103,36 @@ export function signalProcessTree(listTree: () => ProcessInfo[], signal: NodeJS.
     if (signal !== "SIGKILL" && signal !== "SIGSTOP") return;
     targets = listTree().filter(({ pid }) => !signalledPids.has(pid));
   }
+}
+
+/** As `signalProcessTree`. The ssh driver has one that uses sudo. */
+type SendSignal = (listTree: () => ProcessInfo[], signal: NodeJS.Signals) => unknown;
+
+/** Sends `signal` before it returns, and resolves once `listTree` is empty. It rejects after `timeoutMs`. */
+export async function stopProcessTree(
+  listTree: () => ProcessInfo[],
+  signal: NodeJS.Signals,
+  timeoutMs: number,
+  sendSignal: SendSignal = signalProcessTree,
+): Promise<void> {
+  const deadline = getActiveMs() + timeoutMs;
+  await sendSignal(listTree, signal);
+  // A paused process handles no signal but SIGKILL until it continues.
+  if (signal !== "SIGKILL") await sendSignal(() => listTree().filter(({ stopped }) => stopped), "SIGCONT");
+  for (let tree = listTree(); tree.length > 0; tree = listTree()) {
+    await waitUntil(() => !tree.some(isAlive), deadline - getActiveMs());
+    const survivor = tree.find(isAlive);
+    if (survivor)
+      throw new Error(`process ${survivor.pid} (${survivor.name}) is still running ${timeoutMs} ms after ${signal}`);
+  }
+}
+
+/** Sends SIGSTOP, and waits briefly for it to take effect, since a process stops only once it is scheduled. */
+export async function pauseProcessTree(
+  listTree: () => ProcessInfo[],
+  sendSignal: SendSignal = signalProcessTree,
+): Promise<void> {
+  await sendSignal(listTree, "SIGSTOP");
+  const tree = listTree();
+  await waitUntil(() => tree.every(({ pid }) => inspectProcess(pid)?.stopped !== false), 2000);
 }

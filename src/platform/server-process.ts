@@ -3,15 +3,14 @@
 import { type ChildProcess, spawn } from "node:child_process";
 import { once } from "node:events";
 import { closeSync, fstatSync, openSync, readSync } from "node:fs";
-import { getActiveMs } from "./clock.ts";
 import {
   getTagCommand,
-  isAlive,
   listProcesses,
   listProcessTree,
   type ProcessInfo,
   readProcessTag,
   signalProcessTree,
+  stopProcessTree,
 } from "./processes.ts";
 import { getErrorCode } from "./status.ts";
 import { formatLastLines } from "./text.ts";
@@ -61,8 +60,7 @@ export class ServerProcess {
   exitCode?: number;
   /** Set after an exit that no call caused: "exited with status 7; its log ends: …", masked and escaped. */
   unexpectedExit?: string;
-  /** Set by a terminating signal from this class, and by a caller that sends its own. */
-  isExitExpected = false;
+  #isExitExpected = false;
   readonly #tag?: number;
   readonly #sentSignals = new Set<NodeJS.Signals>();
   /** The last scan. It keeps track of descendants after their parent has exited. */
@@ -89,11 +87,11 @@ export class ServerProcess {
     if (!options.outlivesParent) serversKilledAtExit.add(this);
     child.unref();
     child.once("exit", (status, signal) => {
-      // SIGKILL has left no descendant to keep track of.
-      if (!this.#sentSignals.has("SIGKILL")) ServerProcess.listProcesses([this]);
+      // This last scan records the descendants, which are found through the process group only while it runs.
+      ServerProcess.listProcesses([this]);
       this.isRunning = false;
       this.exitCode = status ?? undefined;
-      if (this.isExitExpected || (signal && this.#sentSignals.has(signal))) return;
+      if (this.#isExitExpected || (signal && this.#sentSignals.has(signal))) return;
       const cause = signal ? `was killed by ${signal}` : `exited with status ${status}`;
       const logTail = formatLastLines(readFileTail(options.logPath, 8192));
       this.unexpectedExit = `${cause}; ${logTail ? `its log ends: ${logTail}` : "its log is empty"}`;
@@ -124,25 +122,23 @@ export class ServerProcess {
   static signalAll(servers: ServerProcess[], signal: NodeJS.Signals): void {
     for (const server of servers) {
       server.#sentSignals.add(signal);
-      server.isExitExpected ||= ["SIGKILL", "SIGTERM", "SIGINT"].includes(signal);
+      server.#isExitExpected ||= ["SIGKILL", "SIGTERM", "SIGINT"].includes(signal);
     }
     signalProcessTree(() => ServerProcess.listProcesses(servers), signal);
   }
 
-  /** Sends `signal` before it returns, and resolves when every process is gone. It rejects after `timeoutMs`. */
+  /** As `stopProcessTree`, for all of `listProcesses`. */
   static async stopAll(servers: ServerProcess[], signal: NodeJS.Signals, timeoutMs: number): Promise<void> {
-    for (const server of servers) server.isExitExpected = true;
-    ServerProcess.signalAll(servers, signal);
-    // A stopped process handles no signal until it continues.
-    const pausedServers = servers.filter((server) => server.#tree.some(({ stopped }) => stopped));
-    if (signal !== "SIGKILL") ServerProcess.signalAll(pausedServers, "SIGCONT");
-    const deadline = getActiveMs() + timeoutMs;
-    do {
-      for (const server of servers) {
-        if (await waitUntil(() => !server.isRunning && !server.#tree.some(isAlive), deadline - getActiveMs())) continue;
-        throw new Error(`process ${server.pid} or a descendant is still running ${timeoutMs} ms after ${signal}`);
-      }
-    } while (ServerProcess.listProcesses(servers).length > 0);
+    for (const server of servers) server.#isExitExpected = true;
+    const listTree = (): ProcessInfo[] => ServerProcess.listProcesses(servers);
+    if (signal === "SIGTERM") {
+      // Each server's own process group goes first, so that the server can shut down its workers in its own order.
+      const isInGroup = ({ groupId }: ProcessInfo): boolean => servers.some(({ pid }) => pid === groupId);
+      ServerProcess.signalAll(servers, "SIGCONT");
+      await stopProcessTree(() => listTree().filter(isInGroup), signal, timeoutMs);
+    }
+    await stopProcessTree(listTree, signal, timeoutMs);
+    await waitUntil(() => servers.every(({ isRunning }) => !isRunning), timeoutMs);
     for (const server of servers) serversKilledAtExit.delete(server);
   }
 

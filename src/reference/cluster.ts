@@ -5,7 +5,7 @@ import { join } from "node:path";
 import { parseUrl } from "../backends/registry.ts";
 import { Client } from "../client/client.ts";
 import { waitUntilHealthy } from "../client/health.ts";
-import { inspectProcess, isAlive, type ProcessInfo, signalProcess } from "../platform/processes.ts";
+import { type ProcessInfo, signalProcessTree, stopProcessTree } from "../platform/processes.ts";
 import { self } from "../platform/runtime.ts";
 import { ServerProcess } from "../platform/server-process.ts";
 import { Failure, Status } from "../platform/status.ts";
@@ -91,16 +91,12 @@ export class ReferenceCluster {
     throw createFailure(`node ${node} did not start: ${cause}${hint}`);
   }
 
-  #signalNodes(nodes: number[], signal: NodeJS.Signals): ProcessInfo[] {
-    const targets = nodes.flatMap((node) => findNodeProcess(this.dir, node) ?? []);
-    for (const target of targets) signalProcess(target, signal);
-    return targets;
+  #listProcesses(nodes: number[]): ProcessInfo[] {
+    return nodes.flatMap((node) => findNodeProcess(this.dir, node) ?? []);
   }
 
-  async kill(nodes: number[], signal: NodeJS.Signals = "SIGKILL"): Promise<void> {
-    const targets = this.#signalNodes(nodes, signal);
-    if (!(await waitUntil(() => !targets.some(isAlive), timeoutMs, 1)))
-      throw createFailure(`a node is still running ${timeoutMs} ms after ${signal}`);
+  kill(nodes: number[], signal: NodeJS.Signals = "SIGKILL"): Promise<void> {
+    return stopProcessTree(() => this.#listProcesses(nodes), signal, timeoutMs);
   }
 
   /** Holds the write lock meanwhile, because a node paused with it would block every election. */
@@ -110,14 +106,14 @@ export class ReferenceCluster {
     const { Store } = await import("./store.ts");
     using store = new Store(this.dir);
     store.runLocked(() => {
-      const targets = this.#signalNodes(nodes, "SIGSTOP");
+      signalProcessTree(() => this.#listProcesses(nodes), "SIGSTOP");
       const deadline = performance.now() + timeoutMs;
-      while (targets.some(({ pid }) => inspectProcess(pid)?.stopped === false) && performance.now() < deadline);
+      while (this.#listProcesses(nodes).some(({ stopped }) => !stopped) && performance.now() < deadline);
     });
   }
 
   resume(nodes: number[]): void {
-    this.#signalNodes(nodes, "SIGCONT");
+    signalProcessTree(() => this.#listProcesses(nodes), "SIGCONT");
   }
 
   async findPrimary(): Promise<number> {

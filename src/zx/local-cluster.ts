@@ -1,6 +1,9 @@
 import { mkdirSync } from "node:fs";
 import { join } from "node:path";
+import { ActionRunner, getRequiredOperations } from "../cluster/actions.ts";
 import type { ClusterNode } from "../cluster/cluster.ts";
+import { parseControlWord } from "../cluster/control.ts";
+import { createLocalOperations } from "../cluster/local-processes.ts";
 import { writeStderr } from "../platform/output.ts";
 import { ServerProcess } from "../platform/server-process.ts";
 
@@ -15,6 +18,12 @@ export class LocalCluster implements AsyncDisposable {
   readonly #nodes: LocalNode[];
   readonly #logDirectory: string;
   readonly #servers = new Map<number, ServerProcess>();
+  readonly #actions = new ActionRunner({
+    processes: createLocalOperations(
+      { getServer: (node) => this.#servers.get(node), startNode: (node) => this.start(node) },
+      60_000,
+    ),
+  });
 
   /** `nodes` are in the order of `members`. Each one's output goes to `node-N.log` in `logDirectory`. */
   constructor(nodes: LocalNode[], logDirectory: string) {
@@ -55,12 +64,11 @@ export class LocalCluster implements AsyncDisposable {
     await this.#servers.get(number)?.stop(signal);
   }
 
-  readonly control = async (action: string, { number }: ClusterNode): Promise<void> => {
-    if (action === "kill" || action === "start") await this[action](number);
-    else if (action === "terminate") await this.kill(number, "SIGTERM");
-    else if (action === "pause") this.signal(number, "SIGSTOP");
-    else if (action === "resume") this.signal(number, "SIGCONT");
-    else throw new Error(`a cluster of local processes cannot ${action}`);
+  readonly control = async (word: string, node: ClusterNode): Promise<void> => {
+    const { action, isRevert } = parseControlWord(word, [node]);
+    if (getRequiredOperations(action.type) !== "processes")
+      throw new Error(`a cluster of local processes cannot ${word}`);
+    await (isRevert ? this.#actions.revert(action) : this.#actions.inject(action));
   };
 
   async [Symbol.asyncDispose](): Promise<void> {

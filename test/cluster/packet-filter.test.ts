@@ -1,5 +1,6 @@
 import { expect, test } from "vitest";
-import { getActionId, listAffectedLinks } from "../../src/cluster/packet-filter.ts";
+import { getActionId } from "../../src/cluster/actions.ts";
+import { listAffectedLinks } from "../../src/cluster/packet-filter.ts";
 import { buildNodeScript } from "../../src/cluster/ssh/network.ts";
 
 const nodes = [{ number: 1, role: "primary" }];

@@ -11,19 +11,18 @@ import { maskSecrets } from "../../platform/secrets.ts";
 import { readFileTail } from "../../platform/server-process.ts";
 import { Failure, getErrorMessage, Status } from "../../platform/status.ts";
 import { rejectOnAbort } from "../../platform/wait.ts";
-import {
-  type ActionType,
-  type Cluster,
-  type ClusterConnection,
-  type ClusterContext,
-  type ClusterNode,
-  type FaultAction,
-  type FaultEffect,
-  isDiskAction,
-  isNetworkAction,
-  type NodeExit,
-  type NodeLog,
-  type SaveOptions,
+import { getRequiredOperations } from "../actions.ts";
+import type {
+  ActionType,
+  Cluster,
+  ClusterConnection,
+  ClusterContext,
+  ClusterNode,
+  FaultAction,
+  FaultEffect,
+  NodeExit,
+  NodeLog,
+  SaveOptions,
 } from "../cluster.ts";
 import type { ClusterDefinition } from "../definition.ts";
 import { getSearchPath, isInstalled, runProgram } from "../programs.ts";
@@ -77,10 +76,10 @@ export class SandboxCluster implements Cluster {
 
   getUnsupportedReason(type: ActionType): string | undefined {
     if (type === "command") return "a cluster file has no control command; use --masters with --control";
-    if (!isNetworkAction({ type }) && !isDiskAction({ type })) return undefined;
+    if (getRequiredOperations(type) === "processes") return undefined;
     const { fallbackReason } = this.#options.isolation;
     if (fallbackReason) return fallbackReason;
-    if (isDiskAction({ type })) return getDiskUnsupportedReason();
+    if (getRequiredOperations(type) === "disks") return getDiskUnsupportedReason();
     return isInstalled("nft", getSearchPath())
       ? undefined
       : "nft is not installed; install it with: apt install nftables";
@@ -105,7 +104,7 @@ export class SandboxCluster implements Cluster {
     const PATH = getSearchPath(file);
     this.#session = this.#startSupervisor(layout, PATH, context);
     const { supervisor, rootDirectory } = this.#session;
-    const hasDisks = context.actionTypes.some((type) => isDiskAction({ type }));
+    const hasDisks = context.actionTypes.some((type) => getRequiredOperations(type) === "disks");
     const config = { file, settings, layout, hasDisks, userCommand, timeoutMs: context.timeoutMs };
     const serverVersion = await rejectOnAbort(supervisor.call("start", config), context.signal);
 

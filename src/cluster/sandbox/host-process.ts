@@ -1,9 +1,7 @@
 /** One command of a cluster file on one host, across its restarts. */
 
 import { appendFileSync, statSync, truncateSync } from "node:fs";
-import { type ProcessInfo, signalProcess } from "../../platform/processes.ts";
 import { readFileTail, type ServerOptions, ServerProcess } from "../../platform/server-process.ts";
-import { waitUntil } from "../../platform/wait.ts";
 
 export const maxSavedLogBytes = 256 * 1024;
 const maxLogBytes = 4 * 1024 * 1024;
@@ -46,26 +44,6 @@ export class HostProcess {
     } finally {
       this.#starting = undefined;
     }
-  }
-
-  /** Its own process group gets SIGTERM first, so that a server can shut down its workers in its own order. */
-  async terminate(timeoutMs: number): Promise<void> {
-    const { server, options } = this;
-    if (!server) return;
-    server.isExitExpected = true;
-    const isInGroup = ({ groupId }: ProcessInfo): boolean => groupId === server.pid;
-    const processes = ServerProcess.listProcesses([server]);
-    for (const info of processes.filter(isInGroup)) signalProcess(info, "SIGTERM");
-    if (processes.some(({ stopped }) => stopped)) server.sendSignal("SIGCONT");
-    if (
-      !(await waitUntil(
-        () => !server.isRunning && !ServerProcess.listProcesses([server]).some(isInGroup),
-        timeoutMs,
-        10,
-      ))
-    )
-      throw new Error(`${options.name} on node ${options.node} is still running ${timeoutMs} ms after SIGTERM`);
-    await server.stop("SIGTERM", timeoutMs);
   }
 
   #getLogSize(): number {

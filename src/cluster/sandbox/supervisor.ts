@@ -3,18 +3,9 @@
 import { mountDisks } from "../../disk/mount.ts";
 import type { NodeDisks } from "../../disk/node-disks.ts";
 import { ServerProcess } from "../../platform/server-process.ts";
-import { waitUntil } from "../../platform/wait.ts";
-import {
-  type ClusterNode,
-  type FaultAction,
-  type FaultEffect,
-  getNodeNumbers,
-  isDiskAction,
-  isNetworkAction,
-  type NodeExit,
-  type NodeLog,
-} from "../cluster.ts";
-import { getActionId } from "../packet-filter.ts";
+import { ActionRunner } from "../actions.ts";
+import type { ClusterNode, FaultAction, FaultEffect, NodeExit, NodeLog } from "../cluster.ts";
+import { createLocalOperations } from "../local-processes.ts";
 import { type HostProcess, listServers } from "./host-process.ts";
 import { Hosts, type SandboxConfig } from "./hosts.ts";
 import { removeLoopbackSandbox } from "./loopback.ts";
@@ -22,16 +13,11 @@ import { addFilter, readFilterEffect, removeFilter } from "./network.ts";
 
 const maxReportedLogBytes = 32 * 1024;
 
-const arePaused = (members: HostProcess[]): boolean =>
-  members.every(({ isRunning }) => isRunning) &&
-  ServerProcess.listProcesses(listServers(members)).every(({ stopped }) => stopped);
-
 export class Supervisor {
   #config!: SandboxConfig;
   #hosts!: Hosts;
   #disks?: NodeDisks;
-  /** The actions whose every target was running when they were injected. */
-  readonly #effectiveActionIds = new Set<string>();
+  #actions!: ActionRunner;
 
   /** The first call. It resolves with the server's version. */
   async start(config: SandboxConfig): Promise<string | undefined> {
@@ -49,6 +35,19 @@ export class Supervisor {
         startNodes: (nodes) => this.#startNodes(nodes),
       });
     }
+    const processes = createLocalOperations(
+      {
+        getServer: (node) => this.#getProcesses(node)[0]?.server,
+        startNode: (node) => this.#startNodes([node]),
+        applySettings: (node, settings) => Object.assign(hosts.getEnvironment(node), settings),
+      },
+      config.timeoutMs,
+    );
+    this.#actions = new ActionRunner({
+      processes,
+      network: { addFilter: (action) => addFilter(action, config.layout), removeFilter, readFilterEffect },
+      disks: this.#disks,
+    });
     return (await Promise.all([hosts.start(), hosts.readServerVersion()]))[1];
   }
 
@@ -56,10 +55,6 @@ export class Supervisor {
     const processes = this.#hosts.nodeProcesses[node - 1];
     if (!processes) throw new Error(`the sandbox has no node ${node}`);
     return processes;
-  }
-
-  #getMembers(action: FaultAction): HostProcess[] {
-    return getNodeNumbers(action).map((node) => this.#getProcesses(node)[0] as HostProcess);
   }
 
   #getDisks(): NodeDisks {
@@ -75,38 +70,9 @@ export class Supervisor {
     await Promise.all(nodes.flatMap((node) => this.#getProcesses(node)).map((target) => target.start()));
   }
 
-  async inject(action: FaultAction): Promise<void> {
-    if (isDiskAction(action)) return this.#getDisks().inject(action);
-    if (isNetworkAction(action)) return addFilter(action, this.#config.layout);
-    const members = this.#getMembers(action);
-    if (members.every(({ isRunning }) => isRunning)) this.#effectiveActionIds.add(getActionId(action));
-    if (action.type === "kill") await this.#kill(members);
-    else if (action.type === "terminate") {
-      for (const node of getNodeNumbers(action)) Object.assign(this.#hosts.getEnvironment(node), action.settings);
-      await Promise.all(members.map((member) => member.terminate(this.#config.timeoutMs)));
-    } else if (action.type === "pause") {
-      ServerProcess.signalAll(listServers(members), "SIGSTOP");
-      // A process stops only once it is scheduled.
-      await waitUntil(() => arePaused(members.filter(({ isRunning }) => isRunning)), 2000);
-    } else throw new Error(`the sandbox cannot inject ${action.type}`);
-  }
-
-  async revert(action: FaultAction): Promise<void> {
-    if (isDiskAction(action)) return this.#getDisks().revert(action);
-    if (isNetworkAction(action)) return removeFilter(action);
-    this.#effectiveActionIds.delete(getActionId(action));
-    if (action.type === "pause") ServerProcess.signalAll(listServers(this.#getMembers(action)), "SIGCONT");
-    else if (action.type !== "command") await this.#startNodes(getNodeNumbers(action));
-  }
-
-  async readEffect(action: FaultAction): Promise<FaultEffect> {
-    if (isDiskAction(action)) return this.#getDisks().readEffect(action);
-    if (isNetworkAction(action)) return readFilterEffect(action);
-    const members = this.#getMembers(action);
-    if (action.type === "pause") return { isObserved: arePaused(members) };
-    const areGone = ServerProcess.listProcesses(listServers(members)).length === 0;
-    return { isObserved: areGone && this.#effectiveActionIds.has(getActionId(action)) };
-  }
+  inject = (action: FaultAction): Promise<void> => this.#actions.inject(action);
+  revert = (action: FaultAction): Promise<void> => this.#actions.revert(action);
+  readEffect = (action: FaultAction): Promise<FaultEffect> => this.#actions.readEffect(action);
 
   listExits(): NodeExit[] {
     this.#disks?.assertRunning();

@@ -21,7 +21,10 @@ const maxLogBytes = 32 * 1024;
 
 const operations = {
   describeNetwork: async (_: NodeContext) => describeNetwork(),
-  checkServer: async (context: NodeContext) => signalTree(await listServerTree(context), 0),
+  async checkServer(context: NodeContext): Promise<void> {
+    const tree = await listServerTree(context);
+    await signalTree(() => tree, 0);
+  },
   findServer,
   stopServer,
   startServer,

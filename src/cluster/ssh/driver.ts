@@ -3,22 +3,22 @@
 import { lookup } from "node:dns/promises";
 import { parseUrl } from "../../backends/registry.ts";
 import { splitAddress } from "../../client/url.ts";
-import type { ProcessIdentity } from "../../platform/processes.ts";
 import { registerCommandSecrets } from "../../platform/secrets.ts";
 import { getErrorMessage } from "../../platform/status.ts";
 import { rejectOnAbort } from "../../platform/wait.ts";
-import {
-  type ActionType,
-  type Cluster,
-  type ClusterConnection,
-  type ClusterContext,
-  type ClusterNode,
-  type FaultAction,
-  type FaultEffect,
-  isNetworkAction,
-  type NodeLog,
+import { ActionRunner, getActionId, getRequiredOperations } from "../actions.ts";
+import type {
+  ActionType,
+  Cluster,
+  ClusterConnection,
+  ClusterContext,
+  ClusterNode,
+  FaultAction,
+  FaultEffect,
+  NetworkAction,
+  NodeLog,
 } from "../cluster.ts";
-import { buildCounterScript, buildRemovalScript, getActionId, parseFilterEffect } from "../packet-filter.ts";
+import { buildCounterScript, buildRemovalScript, parseFilterEffect } from "../packet-filter.ts";
 import { ConnectionError } from "../rpc.ts";
 import { acquireLease, type Lease } from "./lease.ts";
 import { buildNodeScript, type HostNetwork, listLocalAddresses } from "./network.ts";
@@ -38,14 +38,6 @@ interface SshClusterOptions extends NodeClientOptions {
   leaseMs?: number;
 }
 
-interface Injection {
-  /** Settles when the requests of `inject` have. */
-  completion?: Promise<unknown>;
-  /** The server that was signalled, by node number. */
-  victims: Map<number, ProcessIdentity>;
-  lease?: Lease;
-}
-
 export class SshCluster implements Cluster {
   readonly driver = "ssh";
   readonly isOwned = false;
@@ -54,12 +46,37 @@ export class SshCluster implements Cluster {
   readonly settings: Record<string, string>;
   readonly #options: SshClusterOptions;
   readonly #client: NodeClient;
-  readonly #injections = new Map<string, Injection>();
+  /** By action id: each `inject` call, which a revert must not overtake, and each pause's or filter's lease. */
+  readonly #injections = new Map<string, Promise<void>>();
+  readonly #leases = new Map<string, Lease>();
+  readonly #actions = new ActionRunner({
+    processes: {
+      findServer: (node) => this.#client.call(node, "findServer"),
+      stopNodes: (nodes, signal) => mapNodes(nodes, (node) => this.#client.call(node, "stopServer", signal)),
+      startNodes: (nodes) =>
+        mapNodes(nodes, (node) => this.#client.call(node, "startServer", this.#options.ssh.start ?? "")),
+      pauseNodes: (nodes, actionId) =>
+        this.#acquireLease(
+          actionId,
+          () => mapNodes(nodes, (node) => this.#client.call(node, "pauseServer", actionId, this.#leaseMs)),
+          () => mapNodes(nodes, (node) => this.#client.call(node, "renewPause", actionId)),
+        ),
+      resumeNodes: (nodes, actionId) => mapNodes(nodes, (node) => this.#client.call(node, "resumeServer", actionId)),
+    },
+    network: {
+      addFilter: (action) => this.#addFilter(action),
+      removeFilter: (action) => this.#runNft(action.nodes, buildRemovalScript("inet", action)),
+      readFilterEffect: async (action) =>
+        parseFilterEffect(await this.#runNft(action.nodes, buildCounterScript("inet", action))),
+    },
+  });
+  readonly #leaseMs: number;
   #networks: HostNetwork[] = [];
 
   constructor(options: SshClusterOptions) {
     this.#options = options;
     this.#client = new NodeClient(options);
+    this.#leaseMs = options.leaseMs ?? 10_000;
     this.name = options.name;
     this.isSupervised = options.isSupervised;
     this.settings = options.settings;
@@ -67,7 +84,7 @@ export class SshCluster implements Cluster {
   }
 
   getUnsupportedReason(type: ActionType): string | undefined {
-    if (["kill", "terminate", "pause"].includes(type) || isNetworkAction({ type })) return undefined;
+    if (["processes", "network"].includes(getRequiredOperations(type) ?? "")) return undefined;
     if (type === "command") return "ssh has no control command for a fault's own word; use a function instead";
     return `ssh cannot inject ${type}; use a cluster file with ${type === "power-cut" ? "control or " : ""}processes`;
   }
@@ -85,7 +102,7 @@ export class SshCluster implements Cluster {
   /** Copies the binary and tests each permission that the plan needs, so that no fault fails halfway for lack of one. */
   async prepareNodes(nodes: ClusterNode[]): Promise<void> {
     const { actionTypes, signal } = this.#client.context as ClusterContext;
-    const isNetworkType = (type: ActionType): boolean => isNetworkAction({ type });
+    const isNetworkType = (type: ActionType): boolean => getRequiredOperations(type) === "network";
     const networks = mapNodes(nodes, async (node): Promise<HostNetwork> => {
       if (!actionTypes.every(isNetworkType)) await this.#client.call(node, "checkServer");
       if (actionTypes.some(isNetworkType)) await this.#client.call(node, "runNft", "list tables");
@@ -103,71 +120,46 @@ export class SshCluster implements Cluster {
   }
 
   async inject(action: FaultAction): Promise<void> {
-    const injection: Injection = { victims: new Map() };
+    const injection = this.#actions.inject(action);
     this.#injections.set(getActionId(action), injection);
-    injection.completion = this.#injectAction(action, injection);
-    await rejectOnAbort(injection.completion, (this.#client.context as ClusterContext).signal);
-  }
-
-  async #injectAction(action: FaultAction, injection: Injection): Promise<void> {
-    const { type, nodes } = action;
-    const { leaseMs = 10_000 } = this.#options;
-    const id = getActionId(action);
-    if (isNetworkAction(action)) {
-      const scripts = new Map(
-        nodes.map((node) => [node, buildNodeScript(action, node.number, this.#networks, leaseMs)]),
-      );
-      const loadFilters = (prefix = ""): Promise<unknown> =>
-        mapNodes(nodes, (node) => this.#client.call(node, "runNft", prefix + scripts.get(node)));
-      // An expired filter of an earlier soak still has its counter.
-      injection.lease = await acquireLease(leaseMs, () => loadFilters(buildRemovalScript("inet", action)), loadFilters);
-    } else if (type === "pause") {
-      const pauseNode = async (node: ClusterNode): Promise<unknown> =>
-        injection.victims.set(node.number, await this.#client.call(node, "pauseServer", id, leaseMs));
-      const renewPauses = (): Promise<unknown> => mapNodes(nodes, (node) => this.#client.call(node, "renewPause", id));
-      injection.lease = await acquireLease(leaseMs, () => mapNodes(nodes, pauseNode), renewPauses);
-    } else if (type === "kill" || type === "terminate") {
-      const signal = type === "kill" ? "SIGKILL" : "SIGTERM";
-      await mapNodes(nodes, async (node) =>
-        injection.victims.set(node.number, await this.#client.call(node, "stopServer", signal)),
-      );
-    } else throw new Error(this.getUnsupportedReason(type));
+    await rejectOnAbort(injection, (this.#client.context as ClusterContext).signal);
   }
 
   async revert(action: FaultAction): Promise<void> {
-    const id = getActionId(action);
-    const injection = this.#injections.get(id);
-    await injection?.completion?.catch(() => {});
-    await injection?.lease?.release();
-    this.#injections.delete(id);
-    const revertNode = async (node: ClusterNode): Promise<unknown> => {
-      if (isNetworkAction(action)) return this.#client.call(node, "runNft", buildRemovalScript("inet", action));
-      if (action.type === "pause") return this.#client.call(node, "resumeServer", id);
-      return this.#client.call(node, "startServer", this.#options.ssh.start ?? "");
-    };
-    // A connection may have died while it was idle.
-    await mapNodes(action.nodes, (node) =>
-      revertNode(node).catch((error: Error) =>
-        error.cause instanceof ConnectionError ? revertNode(node) : Promise.reject(error),
-      ),
-    );
+    const actionId = getActionId(action);
+    await this.#injections.get(actionId)?.catch(() => {});
+    await this.#leases.get(actionId)?.release();
+    this.#leases.delete(actionId);
+    // A connection may have died while it was idle, and the next call connects again.
+    await this.#actions
+      .revert(action)
+      .catch((error: Error) =>
+        error.cause instanceof ConnectionError ? this.#actions.revert(action) : Promise.reject(error),
+      );
   }
 
   async readEffect(action: FaultAction): Promise<FaultEffect> {
-    const injection = this.#injections.get(getActionId(action));
-    if (!injection || injection.lease?.isExpired()) return { isObserved: false };
-    if (isNetworkAction(action)) {
-      const script = buildCounterScript("inet", action);
-      return parseFilterEffect(await mapNodes(action.nodes, (node) => this.#client.call(node, "runNft", script)));
-    }
-    const observations = await mapNodes(action.nodes, async (node) => {
-      const victim = injection.victims.get(node.number);
-      const server = await this.#client.call(node, "findServer");
-      const isVictim = server?.pid === victim?.pid && server?.started === victim?.started;
-      // Under a supervisor, another process may already have replaced a killed one.
-      return victim !== undefined && (action.type === "pause" ? isVictim && server?.stopped : !isVictim);
-    });
-    return { isObserved: observations.every(Boolean) };
+    const isExpired = this.#leases.get(getActionId(action))?.isExpired();
+    return isExpired ? { isObserved: false } : this.#actions.readEffect(action);
+  }
+
+  async #acquireLease(actionId: string, inject: () => Promise<unknown>, renew: () => Promise<unknown>): Promise<void> {
+    this.#leases.set(actionId, await acquireLease(this.#leaseMs, inject, renew));
+  }
+
+  #runNft(nodes: ClusterNode[], script: string): Promise<string[]> {
+    return mapNodes(nodes, (node) => this.#client.call(node, "runNft", script));
+  }
+
+  #addFilter(action: NetworkAction): Promise<void> {
+    const { nodes } = action;
+    const scripts = new Map(
+      nodes.map((node) => [node, buildNodeScript(action, node.number, this.#networks, this.#leaseMs)]),
+    );
+    const loadFilters = (prefix = ""): Promise<unknown> =>
+      mapNodes(nodes, (node) => this.#client.call(node, "runNft", prefix + scripts.get(node)));
+    // An expired filter of an earlier soak still has its counter, so the first load removes it.
+    return this.#acquireLease(getActionId(action), () => loadFilters(buildRemovalScript("inet", action)), loadFilters);
   }
 
   async readLogs(nodes: ClusterNode[]): Promise<NodeLog[]> {
@@ -181,7 +173,7 @@ export class SshCluster implements Cluster {
 
   /** A pause or a partition that was not reverted expires on its node. */
   async stop(): Promise<void> {
-    const releases = [...this.#injections.values()].map(({ lease }) => lease?.release());
+    const releases = [...this.#leases.values()].map((lease) => lease.release());
     this.#client.close();
     await Promise.all(releases);
   }

@@ -5,11 +5,10 @@ import { once } from "node:events";
 import { existsSync, readFileSync, rmSync, statSync, utimesSync, writeFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { writeStdout } from "../../platform/output.ts";
-import { inspectProcess, type ProcessIdentity } from "../../platform/processes.ts";
+import { type ProcessIdentity, pauseProcessTree } from "../../platform/processes.ts";
 import { self } from "../../platform/runtime.ts";
 import { trapSignals } from "../../platform/signals.ts";
-import { waitUntil } from "../../platform/wait.ts";
-import { getStatePath, listServerTree, type NodeContext, signalTree } from "./server.ts";
+import { getStatePath, listServerTree, listTree, type NodeContext, signalTree } from "./server.ts";
 
 interface Lease {
   processes: ProcessIdentity[];
@@ -31,19 +30,12 @@ async function startWatchdog(leasePath: string): Promise<void> {
   if (!Buffer.isBuffer(output)) throw new Error("the watchdog that ends the pause did not start");
 }
 
-export async function pauseServer(
-  context: NodeContext,
-  actionId: string,
-  durationMs: number,
-): Promise<ProcessIdentity> {
+export async function pauseServer(context: NodeContext, actionId: string, durationMs: number): Promise<void> {
   const leasePath = getStatePath(context, actionId);
   const processes = await listServerTree(context);
-  const [server] = processes;
   writeFileSync(leasePath, JSON.stringify({ processes, durationMs } satisfies Lease));
   await startWatchdog(leasePath);
-  await signalTree(processes, "SIGSTOP");
-  await waitUntil(() => inspectProcess(server.pid)?.stopped !== false, 1000);
-  return server;
+  await pauseProcessTree(() => listTree(processes), signalTree);
 }
 
 /** Throws when the lease has expired. */
@@ -57,7 +49,7 @@ export const resumeServer = (context: NodeContext, actionId: string): Promise<vo
   endLease(getStatePath(context, actionId));
 
 async function endLease(leasePath: string): Promise<void> {
-  await signalTree(readLease(leasePath)?.processes ?? [], "SIGCONT");
+  await signalTree(() => listTree(readLease(leasePath)?.processes ?? []), "SIGCONT");
   rmSync(leasePath, { force: true });
 }
 

@@ -6,11 +6,11 @@ import { join } from "node:path";
 import { type ChildResult, runChild } from "../../backends/child.ts";
 import {
   inspectProcess,
-  isAlive,
   listProcessTree,
   type ProcessIdentity,
   type ProcessInfo,
   signalProcessTree,
+  stopProcessTree,
 } from "../../platform/processes.ts";
 import { ServerProcess } from "../../platform/server-process.ts";
 import { getErrorCode } from "../../platform/status.ts";
@@ -57,7 +57,7 @@ export async function findServer(context: NodeContext): Promise<ProcessInfo | un
   return inspectProcess(Number(text));
 }
 
-const listTree = (roots: ProcessIdentity[]): ProcessInfo[] =>
+export const listTree = (roots: ProcessIdentity[]): ProcessInfo[] =>
   listProcessTree((info) => roots.some(({ pid, started }) => pid === info.pid && started === info.started));
 
 /** The running server, followed by its descendants. */
@@ -78,27 +78,21 @@ function maySignal({ pid }: ProcessIdentity): boolean {
   }
 }
 
-/** Signals `roots` and their descendants. Signal 0 only tests the permission. */
-export async function signalTree(roots: ProcessIdentity[], signal: NodeJS.Signals | 0): Promise<void> {
-  if (roots.every(maySignal)) return signal ? signalProcessTree(() => listTree(roots), signal) : undefined;
-  const pids = listTree(roots).map(({ pid }) => String(pid));
-  if (pids.length === 0) return;
+/** As `signalProcessTree`, through sudo if necessary. Signal 0 only tests the permission. */
+export async function signalTree(listTargets: () => ProcessInfo[], signal: NodeJS.Signals | 0): Promise<void> {
+  const targets = listTargets();
+  if (targets.every(maySignal)) return signal ? signalProcessTree(listTargets, signal) : undefined;
+  const pids = targets.map(({ pid }) => String(pid));
   const { status, stderr } = await runAsRoot(["kill", "-s", String(signal).replace("SIG", ""), ...pids]);
   if (status !== 0 && !stderr.includes("No such process"))
     throw new Error(`cannot signal the server; log in as its user, or allow "sudo kill": ${formatLastLines(stderr)}`);
 }
 
-/** Resolves, to the server that was running, once its process tree is gone. */
-export async function stopServer(context: NodeContext, signal: NodeJS.Signals): Promise<ProcessIdentity> {
+export async function stopServer(context: NodeContext, signal: NodeJS.Signals): Promise<void> {
   const tree = await listServerTree(context);
-  const [server] = tree;
-  await signalTree(tree, signal);
-  if (signal !== "SIGKILL" && server.stopped) await signalTree(tree, "SIGCONT");
-  if (!(await waitUntil(() => !tree.some(isAlive), context.timeoutMs)))
-    throw new Error(`the server is still running ${context.timeoutMs} ms after ${signal}`);
+  await stopProcessTree(() => listTree(tree), signal, context.timeoutMs, signalTree);
   // Until a service manager has reaped the server, it ignores a request to start it.
-  await waitUntil(() => !existsSync(`/proc/${server.pid}`), 100);
-  return server;
+  await waitUntil(() => !existsSync(`/proc/${tree[0].pid}`), 100);
 }
 
 /** Resolves once a server is running. Without `command`, it waits for a supervisor to start one. */
