@@ -40,12 +40,13 @@ const isMapping = (value: unknown): value is Mapping => Object.getPrototypeOf(va
 
 /** The data of a file, followed by that of each built-in cluster in its chain of `extends`. */
 function listLayers(data: unknown, bases: Record<string, string>): unknown[] {
-  if (!isMapping(data) || typeof data.extends !== "string") return [data];
+  if (!isMapping(data) || data.extends === undefined) return [data];
+  const name = typeof data.extends === "string" ? data.extends : "";
   // Each base can be used once, so the chain ends even in a plan that was edited.
-  const { [data.extends]: text, ...otherBases } = bases;
+  const { [name]: text, ...otherBases } = bases;
   if (typeof text === "string") return [data, ...listLayers(parse(text, { schema: "failsafe" }), otherBases)];
   const names = Object.keys(builtInClusters);
-  const remedy = suggestWord(data.extends, names) ?? `use one of ${names.join(", ")}`;
+  const remedy = suggestWord(name, names) ?? `use one of ${names.join(", ")}`;
   throw new Error(`it must name a built-in cluster; ${remedy}`);
 }
 

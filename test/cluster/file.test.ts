@@ -43,7 +43,7 @@ test.each([
   [`${minimal}nodes: 10\n`, "5: nodes must be an integer from 1 to 9"],
   ["version: 1\nextends: reddis\n", "2: extends: it must name a built-in cluster; did you mean redis?"],
   ["version: 1\nextends: constructor\n", "2: extends: it must name a built-in cluster; use one of"],
-  ["version: 1\nextends: [redis]\n", "2: extends must be text"],
+  ["version: 1\nextends: [redis]\n", "2: extends: it must name a built-in cluster"],
   ["version: 1\nextends: redis\nsettings: [a]\n", "3: settings must be a mapping"],
   [`${minimal}startTimeout: 5m\n`, "5: startTimeout must be a number of milliseconds from 1 to 3600000"],
   [`${minimal}startTimeout: 3600001\n`, "5: startTimeout must be a number of milliseconds"],
