@@ -36,9 +36,9 @@ const unnamedPatterns = [
 function readValue(text: string): string[] {
   const [token = ""] = text.split(/\s/, 1);
   const [shellWord = ""] = splitShellWords(text);
-  return /^["']/.test(token)
-    ? [shellWord, /^(.)((?:\\.|[^\\])*?)\1/.exec(text)?.[2] ?? ""]
-    : [token, shellWord, ...token.split(/[&;,]|\\n/, 1)];
+  const quoted = /^(["'])((?:\\.|[^\\])*?)\1/.exec(text)?.[2];
+  if (quoted !== undefined) return [shellWord, quoted, quoted.replace(/\\(.)/g, "$1")];
+  return [shellWord, token, ...token.split(/[&;,]|\\n/, 1)];
 }
 
 /** The values that follow a credential's name in `text`. With `isAssignmentOnly`, only those of `name=value`. */
