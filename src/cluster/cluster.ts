@@ -1,6 +1,7 @@
 /** The interface between a soak and whatever runs the nodes. A driver implements it; faults are sequences of its actions. */
 
 import type { ClusterUrl } from "../client/url.ts";
+import type { DiskActionParameters, DiskEffect, SiteCount } from "../disk/actions.ts";
 
 /** A member of the cluster under test. */
 export interface ClusterNode {
@@ -24,16 +25,7 @@ export type FaultAction = { nodes: ClusterNode[] } & (
   | { type: "partition"; blockedLinks: [from: number, to: number][] }
   /** Drops this share of the packets between the nodes and their peers. */
   | { type: "packet-loss"; percent: number }
-  /** Kills every process of the nodes and discards their unsynced data, or all but a seeded prefix. Reverted as `kill` is. */
-  | { type: "power-cut"; tornWriteSeed?: number }
-  /** The next sync fails with EIO, and its data never becomes durable. Reverting disarms it and starts what has exited. */
-  | { type: "fsync-error" }
-  /** Writes fail with ENOSPC. Reverting frees the space and starts what has exited. */
-  | { type: "disk-full" }
-  /** Damages a data file of a stopped node. Reverting kills the node, restores the file and starts the node. */
-  | { type: "corrupt-file"; damage: "flip-bit" | "truncate"; seed: number }
-  /** Arms a crash at `site`, which kills that node or cuts the power of all. Reverting disarms it and starts the nodes. */
-  | { type: "crash-point"; site: string; crash: "kill" | "power-cut"; holdMs: number }
+  | DiskActionParameters
   /** A word of a user's own fault, for the user's control command. `inject` and `revert` both run it. */
   | { type: "command"; word: string }
 );
@@ -41,36 +33,16 @@ export type FaultAction = { nodes: ClusterNode[] } & (
 export type ActionType = FaultAction["type"];
 
 export type NetworkAction = Extract<FaultAction, { type: "isolate" | "partition" | "packet-loss" }>;
-export type DiskAction = Extract<
-  FaultAction,
-  { type: "power-cut" | "fsync-error" | "disk-full" | "corrupt-file" | "crash-point" }
->;
+export type DiskAction = Extract<FaultAction, DiskActionParameters>;
 
 export const getNodeNumbers = ({ nodes }: { nodes: { number: number }[] }): number[] =>
   nodes.map(({ number }) => number);
 
-export interface UnsyncedFile {
-  /** Absent for a file in the shared directory. */
-  node?: number;
-  path: string;
-  byteCount: number;
-  /** Absent when the file was never synced. */
-  msSinceSync?: number;
-}
-
 /** What a driver has itself observed of an injected action. */
-export interface FaultEffect {
+export interface FaultEffect extends DiskEffect {
   /** A process died or stopped, a packet was dropped, a call failed, a site was reached. Absent if the driver cannot tell. */
   isObserved?: boolean;
-  /** When a crash point was reached, in epoch milliseconds. */
-  reachedAt?: number;
   droppedPacketCount?: number;
-  unsyncedFiles?: UnsyncedFile[];
-  damagedFile?: { node: number; path: string; offset: number };
-  /** What a finding under this action takes for granted, as sentences. */
-  assumptions?: string[];
-  /** Why a round that passes under this action has not tested it, with the remedy. A finding still stands. */
-  untestedReason?: string;
 }
 
 /** A process that ended with no action to cause it, and has not been started again. */
@@ -148,8 +120,8 @@ export interface Cluster {
   waitUntilReady?(): Promise<void>;
   /** Called once the cluster is first healthy: makes all that was written so far durable. */
   syncDisks?(): Promise<void>;
-  /** The sites that the node has reached since the previous call. */
-  takeCrashSites?(node: number): Promise<string[]>;
+  /** The sites that the node has reached since the previous call, in the order in which it first reached them. */
+  takeCrashSites?(node: number): Promise<SiteCount[]>;
   /** Makes `readLogs` start shortly before now. */
   markLogs?(): Promise<void>;
   readLogs?(nodes: ClusterNode[]): Promise<NodeLog[]>;

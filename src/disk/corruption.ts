@@ -2,7 +2,7 @@
 
 import { uniformInt } from "pure-rand/distribution/uniformInt";
 import { mersenne } from "pure-rand/generator/mersenne";
-import type { FaultEffect } from "../cluster/cluster.ts";
+import type { DiskEffect } from "./actions.ts";
 import { getPath, type Inode, type InodeTable, type Link } from "./inodes.ts";
 
 /** Returns a function that draws an integer below `count`. */
@@ -23,7 +23,7 @@ export class Corruptor {
   }
 
   /** Draws a file, weighted by the bytes written to it, and an offset in the written range: the rest may be unused. */
-  corruptFile(node: number, damage: "flip-bit" | "truncate", seed: number): FaultEffect["damagedFile"] {
+  corruptFile(node: number, damage: "flip-bit" | "truncate", seed: number): DiskEffect["damagedFile"] {
     this.#backups.delete(node);
     const candidates = [...this.#table.inodes.values()].flatMap((inode) => {
       const { volume, written, size, links } = inode;

@@ -1,7 +1,7 @@
 /** The file system's half of each fault. The supervisor calls the public methods through the control file. */
 
 import { constants } from "node:os";
-import type { FaultEffect, UnsyncedFile } from "../cluster/cluster.ts";
+import type { DiskEffect, SiteCount, UnsyncedFile } from "./actions.ts";
 import { createIndexGenerator } from "./corruption.ts";
 import { formatCrashSite } from "./crash-sites.ts";
 import type { Mutation } from "./file-system.ts";
@@ -11,12 +11,15 @@ import { getPath, type Inode, type InodeTable, type Volume } from "./inodes.ts";
 const { ENOSPC } = constants.errno;
 const maxSiteCount = 1000;
 
-export type ArmedType = "fsync-error" | "disk-full" | "crash-point";
-
 interface ArmedFault {
+  /** The supervisor's name for the action. */
+  id: string;
+  type: "fsync-error" | "disk-full" | "crash-point";
+  /** The fault also applies to the shared volume, where the node of a request is unknown. */
   nodes: number[];
   /** A crash point with no `site` is the next sync of any dirty file. */
   site?: string;
+  skipCount?: number;
   hasFired?: boolean;
 }
 
@@ -25,76 +28,90 @@ export interface InjectorHost {
   /** Makes the kernel drop the file's attributes now, and its pages at the next open. */
   invalidateInode(inode: Inode): void;
   /** Tells the supervisor that an armed fault has fired. */
-  reportTrigger(type: ArmedType, effect: FaultEffect): void;
+  reportTrigger(faultId: string, effect: DiskEffect): void;
 }
 
 export class FaultInjector {
   readonly #table: InodeTable;
   readonly #volumes: Volume[];
   readonly #host: InjectorHost;
-  readonly #sites = new Map<Volume, Set<string>>();
-  /** Each applies to the volumes of `nodes`, and to the shared one, where the node of a request is unknown. */
-  readonly #armed = new Map<ArmedType, ArmedFault>();
-  /** Files that were already dirty are exempt: stalling a commit in progress would keep its locks from the load. */
-  #stall: { volume: Volume; exemptFiles: Map<Inode, number> } | undefined;
+  /** By node, how many times each site was reached. */
+  readonly #siteCounts = new Map<number, Map<string, number>>();
+  readonly #armed = new Map<string, ArmedFault>();
+  /**
+   * The crash points that hold a write, and therefore also the syncs on its volume. Files that were already dirty are
+   * exempt, because a commit that is held in progress would keep its locks and block the load.
+   */
+  readonly #stalls = new Map<string, { volume: Volume; exemptFiles: Map<Inode, number> }>();
 
   constructor(table: InodeTable, volumes: Volume[], host: InjectorHost) {
     this.#table = table;
     this.#volumes = volumes;
     this.#host = host;
+    for (const { node } of volumes) if (node) this.#siteCounts.set(node, new Map());
   }
 
-  /** Records the mutation's site, and returns whether it must be held. Reaching the crash point disarms it. */
-  reachSite({ type, inode, link = inode.links[0] }: Mutation): boolean {
+  /** Records the mutation's site. If a crash point must hold the mutation, disarms it and returns its id. */
+  reachSite({ type, inode, link = inode.links[0] }: Mutation): string | undefined {
     const { volume } = inode;
-    if (type === "sync" && volume === this.#stall?.volume && !this.#stall.exemptFiles.has(inode)) return true;
+    for (const [id, stall] of this.#stalls) {
+      if (type === "sync" && volume === stall.volume && !stall.exemptFiles.has(inode)) return id;
+    }
     const path = getPath(link);
-    if (path === undefined) return false;
+    if (path === undefined) return undefined;
     const site = formatCrashSite(type, path, volume.node === undefined);
-    const sites = this.#sites.get(volume) ?? new Set();
-    if (sites.size < maxSiteCount) this.#sites.set(volume, sites.add(site));
-    const armed = this.#getArmed("crash-point", volume);
-    if (!armed) return false;
-    const isReached = armed.site ? armed.site === site : type === "sync" && volume.cache.getUnsyncedBytes().has(inode);
+    for (const [node, counts] of this.#siteCounts) {
+      const hasRoom = counts.size < maxSiteCount || counts.has(site);
+      if (hasRoom && isReachedBy(volume, [node])) counts.set(site, (counts.get(site) ?? 0) + 1);
+    }
+    const armed = this.#findArmed("crash-point", volume, (fault) =>
+      fault.site ? fault.site === site : type === "sync" && volume.cache.getUnsyncedBytes().has(inode),
+    );
+    if (!armed) return undefined;
+    if (armed.skipCount) {
+      armed.skipCount--;
+      return undefined;
+    }
     // A sync of another file during the hold can mask the loss, as etcd's database commit does every 100 ms. The power
     // cut at the file's sync drops the same write, and lets other syncs through.
-    if (isReached && type === "write") this.#stall = { volume, exemptFiles: volume.cache.getUnsyncedBytes() };
-    return isReached && this.#armed.delete("crash-point");
+    if (type === "write") this.#stalls.set(armed.id, { volume, exemptFiles: volume.cache.getUnsyncedBytes() });
+    this.#armed.delete(armed.id);
+    return armed.id;
   }
 
-  resumeSyncs(): void {
-    this.#stall = undefined;
+  resumeSyncs(faultId: string): void {
+    this.#stalls.delete(faultId);
   }
 
   /** Applies the mutation, unless an armed fault makes it fail. */
   applyMutation(mutation: Mutation): FuseResult {
     const { inode } = mutation;
-    const diskFull = mutation.needsSpace && this.#getArmed("disk-full", inode.volume);
+    const diskFull = mutation.needsSpace && this.#findArmed("disk-full", inode.volume);
     if (diskFull) {
-      if (!diskFull.hasFired) this.#host.reportTrigger("disk-full", {});
+      if (!diskFull.hasFired) this.#host.reportTrigger(diskFull.id, {});
       diskFull.hasFired = true;
       this.#host.invalidateInode(inode);
       return ENOSPC;
     }
-    const shouldFail = mutation.type === "sync" && this.#getArmed("fsync-error", inode.volume);
-    const unsyncedFiles = shouldFail ? describeFile(inode, inode.volume.cache.getUnsyncedBytes().get(inode)) : [];
-    if (unsyncedFiles.length) {
-      this.#armed.delete("fsync-error");
+    const fsyncError = mutation.type === "sync" && this.#findArmed("fsync-error", inode.volume);
+    const unsyncedFiles = fsyncError ? describeFile(inode, inode.volume.cache.getUnsyncedBytes().get(inode)) : [];
+    if (fsyncError && unsyncedFiles.length) {
+      this.#armed.delete(fsyncError.id);
       inode.volume.cache.failSync(inode);
       // As on Linux, each open handle gets EIO once, this request's first: the lost data may be another writer's.
       inode.failedHandles = new Set(inode.openHandles);
       this.#host.invalidateInode(inode);
-      this.#host.reportTrigger("fsync-error", { unsyncedFiles });
+      this.#host.reportTrigger(fsyncError.id, { unsyncedFiles });
     }
     return mutation.apply();
   }
 
-  armFault(type: ArmedType, fault: ArmedFault): void {
-    this.#armed.set(type, fault);
+  armFault(fault: ArmedFault): void {
+    this.#armed.set(fault.id, fault);
   }
 
-  disarmFault(type: ArmedType): void {
-    this.#armed.delete(type);
+  disarmFault(faultId: string): void {
+    this.#armed.delete(faultId);
   }
 
   /** Includes the shared volume. */
@@ -132,12 +149,11 @@ export class FaultInjector {
     }
   }
 
-  /** In descending order, so that the writes come first: a loss there needs no more than a kill. */
-  takeSites(node: number): string[] {
-    const volumes = this.#volumes.filter((volume) => isReachedBy(volume, [node]));
-    const sites = volumes.flatMap((volume) => [...(this.#sites.get(volume) ?? [])]);
-    for (const volume of volumes) this.#sites.delete(volume);
-    return sites.sort().reverse();
+  takeSites(node: number): SiteCount[] {
+    const counts = this.#siteCounts.get(node) ?? new Map<string, number>();
+    const sites = [...counts].map(([site, count]) => ({ site, count }));
+    counts.clear();
+    return sites;
   }
 
   /** The shared volume loses power only with all nodes. */
@@ -146,9 +162,10 @@ export class FaultInjector {
     return volumes.length === this.#volumes.length ? volumes : volumes.filter(({ node }) => node !== undefined);
   }
 
-  #getArmed(type: ArmedType, volume: Volume): ArmedFault | undefined {
-    const armed = this.#armed.get(type);
-    return armed && isReachedBy(volume, armed.nodes) ? armed : undefined;
+  #findArmed(type: ArmedFault["type"], volume: Volume, isMatch = (_: ArmedFault) => true): ArmedFault | undefined {
+    return this.#armed
+      .values()
+      .find((fault) => fault.type === type && isReachedBy(volume, fault.nodes) && isMatch(fault));
   }
 }
 

@@ -1,7 +1,8 @@
 /** Mounts the file system on each node's `DATA_DIR` and on `SHARED_DIR`. */
 
+import { execFile } from "node:child_process";
 import { closeSync, mkdirSync, openSync } from "node:fs";
-import { runProgram } from "../cluster/programs.ts";
+import { promisify } from "node:util";
 import { getErrorCode } from "../platform/status.ts";
 import { DiskProcess } from "./disk-process.ts";
 import { type DiskOptions, NodeDisks } from "./node-disks.ts";
@@ -25,6 +26,8 @@ export async function mountDisks(options: DiskOptions): Promise<NodeDisks> {
   const volumes = [options.sharedDirectory, ...options.dataDirectories];
   const diskProcess = new DiskProcess(root, storage, volumes);
   await diskProcess.started;
-  await Promise.all(volumes.map((path, index) => runProgram(["mount", "-n", "--bind", `${root}/${index}`, path])));
+  await Promise.all(
+    volumes.map((path, index) => promisify(execFile)("mount", ["-n", "--bind", `${root}/${index}`, path])),
+  );
   return new NodeDisks(diskProcess, options);
 }

@@ -5,10 +5,10 @@
 
 import { constants, readFileSync, statSync, writeSync } from "node:fs";
 import { constants as osConstants } from "node:os";
-import type { FaultEffect, UnsyncedFile } from "../cluster/cluster.ts";
+import type { DiskEffect, UnsyncedFile } from "./actions.ts";
 import { Corruptor } from "./corruption.ts";
 import { DirectoryStorage } from "./directory-storage.ts";
-import { type ArmedType, describeFile, FaultInjector } from "./fault-injector.ts";
+import { describeFile, FaultInjector } from "./fault-injector.ts";
 import { FileSystem, type Mutation } from "./file-system.ts";
 import { type FuseDevice, FuseReply, type FuseRequest, Opcode, openDirectIo } from "./fuse-protocol.ts";
 import { type Inode, InodeTable } from "./inodes.ts";
@@ -20,7 +20,13 @@ export type ControlMethods = Omit<FaultInjector, "reachSite" | "applyMutation" |
 
 /** A frame on stdout. `seq` is the id of the call, and call 0 is the start. */
 export type ServerMessage =
-  { seq: number; result?: unknown } | { seq: 0; trigger: ArmedType; effect: FaultEffect; threadId?: number };
+  { seq: number; result?: unknown } | { seq: 0; trigger: string; effect: DiskEffect; hold?: Hold };
+
+/** The request that a crash point holds. `node` is absent for a request in the shared directory. */
+export interface Hold {
+  threadId: number;
+  node?: number;
+}
 
 export const controlFileName = "control";
 
@@ -45,8 +51,8 @@ export class DiskServer {
   readonly #injector: FaultInjector;
   readonly #corruptor: Corruptor;
   readonly #controlFile: Inode;
-  /** One for each held request. The first is at the crash site. */
-  readonly #releases: (() => UnsyncedFile[])[] = [];
+  /** By crash point, a function for each held request that replies to it. The first is for the crash site. */
+  readonly #releases = new Map<string, (() => UnsyncedFile[])[]>();
 
   /** The directory `N` of the root is for `mountPoints[N]`, whose owner and mode it takes. The first is the shared one. */
   constructor(device: FuseDevice, storageDirectory: string, mountPoints: string[]) {
@@ -78,25 +84,34 @@ export class DiskServer {
       const decoded = this.#serveControlFile(request) ?? this.#fileSystem.decodeRequest(request);
       if (decoded === undefined) continue;
       if (typeof decoded === "number" || decoded instanceof FuseReply) this.#device.sendReply(request.unique, decoded);
-      else if (this.#injector.reachSite(decoded)) this.#holdRequest(request.clone());
-      else this.#device.sendReply(request.unique, this.#injector.applyMutation(decoded));
+      else this.#serveMutation(request, decoded);
     }
   }
 
+  #serveMutation(request: FuseRequest, mutation: Mutation): void {
+    const faultId = this.#injector.reachSite(mutation);
+    if (faultId) this.#holdRequest(faultId, request.clone());
+    else this.#device.sendReply(request.unique, this.#injector.applyMutation(mutation));
+  }
+
   /** Ends the hold at a crash point. Returns the file of a write that is dropped because its process was killed. */
-  releaseRequests(): UnsyncedFile[] {
-    this.#injector.resumeSyncs();
-    return this.#releases.splice(0).flatMap((release) => release());
+  releaseRequests(faultId: string): UnsyncedFile[] {
+    this.#injector.resumeSyncs(faultId);
+    const releases = this.#releases.get(faultId) ?? [];
+    this.#releases.delete(faultId);
+    return releases.flatMap((release) => release());
   }
 
   /** A write or a sync waits unapplied. Any other operation is applied first, since its danger lies just after it. */
-  #holdRequest(request: FuseRequest): void {
+  #holdRequest(faultId: string, request: FuseRequest): void {
     const decodeMutation = (): Mutation => this.#fileSystem.decodeRequest(request) as Mutation;
     const { type, isFromMapping, inode, writtenBytes } = decodeMutation();
     const isDroppable = type === "sync" || (type === "write" && !isFromMapping);
     const applied = isDroppable ? undefined : this.#injector.applyMutation(decodeMutation());
     const heldResult = applied instanceof FuseReply ? applied.clone() : applied;
-    const heldCount = this.#releases.push(() => {
+    const releases = this.#releases.get(faultId) ?? [];
+    this.#releases.set(faultId, releases);
+    releases.push(() => {
       const isDropped = isDroppable && isKilled(request.threadId);
       const result = heldResult ?? (isDropped ? osConstants.errno.EIO : this.#injector.applyMutation(decodeMutation()));
       this.#device.sendReply(request.unique, result);
@@ -105,7 +120,8 @@ export class DiskServer {
       this.#invalidateInode(inode);
       return describeFile(inode, writtenBytes);
     });
-    if (heldCount === 1) sendMessage({ seq: 0, trigger: "crash-point", effect: {}, threadId: request.threadId });
+    const hold = { threadId: request.threadId, node: inode.volume.node };
+    if (releases.length === 1) sendMessage({ seq: 0, trigger: faultId, effect: {}, hold });
   }
 
   readonly #invalidateInode = (inode: Inode): void => {

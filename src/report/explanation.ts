@@ -1,7 +1,7 @@
 /** Why a round has its verdict, in sentences that the console, the JUnit file and the page share. */
 
 import type { AcknowledgementRange } from "../checker/check-result.ts";
-import type { UnsyncedFile } from "../cluster/cluster.ts";
+import type { UnsyncedFile } from "../disk/actions.ts";
 import { describeAnomaly } from "./anomalies.ts";
 import { findNearestFault, formatAckTime, formatFaultReference, getPrecedingFaults } from "./fault-timing.ts";
 import {

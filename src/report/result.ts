@@ -7,6 +7,7 @@ import * as v from "valibot";
 import { anomalyKinds } from "../checker/anomalies.ts";
 import { type Verdict, verdicts } from "../checker/verdict.ts";
 import type { ActionType } from "../cluster/cluster.ts";
+import { diskEffectSchema } from "../disk/actions.ts";
 
 const text = v.string();
 const flag = v.optional(v.boolean());
@@ -48,20 +49,7 @@ const action = v.object({
   /** When it was in place; for a crash point, when the site was reached. */
   injectedAt: time,
   revertedAt: v.optional(time),
-  effect: v.object({
-    isObserved: flag,
-    reachedAt: v.optional(time),
-    droppedPacketCount: v.optional(count),
-    unsyncedFiles: v.optional(
-      createList(
-        v.object({ node: v.optional(nodeNumber), path: text, byteCount: count, msSinceSync: v.optional(time) }),
-        100_000,
-      ),
-    ),
-    damagedFile: v.optional(v.object({ node: nodeNumber, path: text, offset: count })),
-    assumptions: v.optional(createList(text)),
-    untestedReason: v.optional(text),
-  }),
+  effect: v.object({ ...diskEffectSchema.entries, isObserved: flag, droppedPacketCount: v.optional(count) }),
 });
 
 const round = v.object({

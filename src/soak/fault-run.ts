@@ -92,7 +92,11 @@ export class FaultRun {
       listNodes: () => listNodes(context),
       waitUntilHealthy: (timeoutMs) => waitUntilHealthy(context, timeoutMs, plan.options.rejoinSettle),
       waitForAcks: async () => void (await load?.waitForAcks()),
-      takeCrashSites: async ({ number }) => (await cluster.takeCrashSites?.(number)) ?? [],
+      takeCrashSites: async ({ number }) =>
+        ((await cluster.takeCrashSites?.(number)) ?? [])
+          .map(({ site }) => site)
+          .sort()
+          .reverse(),
       planCrashPoints(sites) {
         // A later pass finds sites only if the first found none, and the rounds before it must keep their numbers.
         if (result.number <= plan.rounds.length) expandCrashPoints(plan, result.number - 1, sites);

@@ -155,17 +155,18 @@ test("the sites of a node are masked, and include the shared directory", async (
   await disks.runShell(`
     mkdir wal; echo >wal/7.tmp; sync wal/7.tmp; mv wal/7.tmp wal/000a-01.wal; ln wal/*.wal copy; : >copy; rm copy
     echo >../shared/state; echo >../2/other`);
-  expect((await disks.call("takeCrashSites", 1)).toReversed()).toEqual([
-    "create SHARED_DIR/state",
-    "create wal",
-    "create wal/#.tmp",
-    "link copy",
-    "rename wal/#-#.wal",
-    "sync wal/#.tmp",
-    "truncate wal/#-#.wal",
-    "unlink copy",
-    "write SHARED_DIR/state",
-    "write wal/#.tmp",
+  await disks.runShell("echo >>../shared/state");
+  expect((await disks.call("takeCrashSites", 1)).map(({ site, count }) => `${count} ${site}`)).toEqual([
+    "1 create wal",
+    "1 create wal/#.tmp",
+    "1 write wal/#.tmp",
+    "1 sync wal/#.tmp",
+    "1 rename wal/#-#.wal",
+    "1 link copy",
+    "1 truncate wal/#-#.wal",
+    "1 unlink copy",
+    "1 create SHARED_DIR/state",
+    "2 write SHARED_DIR/state",
   ]);
   expect(await disks.call("takeCrashSites", 1)).toEqual([]);
 });
@@ -225,6 +226,31 @@ test.each([
   expect(await disks.call("runOnNode", 1, command)).toEqual({ code: "SIGKILL", output: "" });
   await waitForEffect(fault);
   expect(await disks.runShell("sync other; cat other; ls")).toBe(`${expected && `${expected}done\n`}log\nother\n`);
+});
+
+test("a crash point on two nodes lets skipCount writes pass, and kills only the node that makes the next", async () => {
+  const disks = await mountTestDisks();
+  const fault = await disks.injectFault("crash-point", [1, 2], {
+    site: "write log",
+    crash: "kill",
+    holdMs: 0,
+    skipCount: 2,
+  });
+  await disks.runShell("printf a >>log");
+  expect((await disks.call("runOnNode", 2, "printf b >>log; printf c >>log")).code).toBe("SIGKILL");
+  expect(await waitForEffect(fault)).toMatchObject({ crashedNodes: [2] });
+  expect(await disks.runShell("printf d >>log; cat log ../2/log")).toBe("adb");
+});
+
+test("two crash points that hold requests at once each have their own effect", async () => {
+  const disks = await mountTestDisks();
+  const slow = await disks.injectFault("crash-point", [1], { site: "write a", crash: "kill", holdMs: 700 });
+  const fast = await disks.injectFault("crash-point", [2], { site: "write b", crash: "kill", holdMs: 0 });
+  const writer = disks.call("runOnNode", 1, "echo >a; touch done");
+  await disks.call("runOnNode", 2, "until test -e ../1/a; do sleep 0.01; done; echo >b");
+  expect(await waitForEffect(fast)).toMatchObject({ crashedNodes: [2], unsyncedFiles: [{ path: "b" }] });
+  expect((await writer).code).toBe("SIGKILL");
+  expect(await waitForEffect(slow)).toMatchObject({ crashedNodes: [1], unsyncedFiles: [{ path: "a" }] });
 });
 
 test("a reverted crash point does not fire", async () => {

@@ -4,6 +4,7 @@ import { once } from "node:events";
 import { mkdirSync, readdirSync, writeFileSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { splitAddress } from "../../client/url.ts";
+import type { SiteCount } from "../../disk/actions.ts";
 import { getDiskUnsupportedReason } from "../../disk/mount.ts";
 import { getTagCommand } from "../../platform/processes.ts";
 import { self } from "../../platform/runtime.ts";
@@ -168,7 +169,7 @@ export class SandboxCluster implements Cluster {
   readEffect = (action: FaultAction): Promise<FaultEffect> => this.#call("readEffect", action);
   listExits = (): Promise<NodeExit[]> => this.#call("listExits");
   syncDisks = (): Promise<void> => this.#call("syncDisks");
-  takeCrashSites = (node: number): Promise<string[]> => this.#call("takeCrashSites", node);
+  takeCrashSites = (node: number): Promise<SiteCount[]> => this.#call("takeCrashSites", node);
   markLogs = (): Promise<void> => this.#call("markLogs");
   readLogs = (nodes: ClusterNode[]): Promise<NodeLog[]> => this.#call("readLogs", nodes);
 

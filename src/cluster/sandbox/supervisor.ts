@@ -1,5 +1,6 @@
 /** The half of the sandbox that runs inside it. The driver calls its public methods by name. */
 
+import type { SiteCount } from "../../disk/actions.ts";
 import { mountDisks } from "../../disk/mount.ts";
 import type { NodeDisks } from "../../disk/node-disks.ts";
 import { ServerProcess } from "../../platform/server-process.ts";
@@ -88,7 +89,7 @@ export class Supervisor {
     await this.#disks?.syncDisks();
   }
 
-  takeCrashSites(node: number): Promise<string[]> {
+  takeCrashSites(node: number): Promise<SiteCount[]> {
     return this.#getDisks().takeCrashSites(node);
   }
 
