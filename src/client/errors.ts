@@ -1,4 +1,4 @@
-import { Failure, Status } from "../platform/status.ts";
+import { Failure, Status, TransportError } from "../platform/status.ts";
 
 export type ErrorKind = "redirect" | "no-master" | "not-ready" | "timeout" | "bad-reply" | "refused";
 
@@ -32,6 +32,19 @@ export class ClusterError extends Failure {
   withMaybeApplied(maybeApplied: boolean): ClusterError {
     return new ClusterError(this.kind, this.detail, { maybeApplied });
   }
+}
+
+const transportErrorKinds = {
+  "not-started": "refused",
+  closed: "no-master",
+  timeout: "timeout",
+  malformed: "bad-reply",
+} as const;
+
+/** Rethrows a `TransportError` as the equivalent `ClusterError`, and any other error unchanged. */
+export function rethrowAsClusterError(error: unknown): never {
+  if (!(error instanceof TransportError)) throw error;
+  throw new ClusterError(transportErrorKinds[error.kind], error.message, { maybeApplied: error.maybeDelivered });
 }
 
 export const isRefusal = (error: unknown): error is ClusterError & { kind: "refused" } =>

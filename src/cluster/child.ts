@@ -1,4 +1,4 @@
-/** Runs this same program, and users' commands, through zx. */
+/** Runs this same program through zx. */
 
 import { $, type ProcessPromise, type Shell } from "zx";
 import { parentPidEnvironment } from "../platform/parent.ts";
@@ -10,7 +10,7 @@ import { Failure, Status } from "../platform/status.ts";
 import type { ClusterConnection } from "./cluster.ts";
 
 /** zx on plain `sh`. Each child has its own session, so that Ctrl-C reaches only the soak, which then cleans up. */
-export const sh: Shell = $({
+const sh: Shell = $({
   shell: "/bin/sh",
   prefix: "",
   postfix: "",

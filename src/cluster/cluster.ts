@@ -94,6 +94,8 @@ export interface Cluster {
   readonly driver: "reference" | "sandbox" | "ssh" | "control";
   /** For display, such as "etcd" or the path of a cluster file. */
   readonly name: string;
+  /** The system that the scheme of the cluster's URL names. */
+  readonly system: ClusterUrl["system"];
   /** xce_test starts this cluster, so nobody else's data is at stake. */
   readonly isOwned: boolean;
   /** Something else restarts a killed node. */

@@ -5,10 +5,12 @@ import { closeSync, openSync, unlinkSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { getActiveMs } from "../platform/clock.ts";
+import { runCommand } from "../platform/programs.ts";
 import { readFileTail } from "../platform/server-process.ts";
 import { Failure, getErrorMessage, Status } from "../platform/status.ts";
 import { formatLastLines } from "../platform/text.ts";
-import { type ChildOptions, sh, stopChild, waitForResult } from "./child.ts";
+import { rejectOnAbort } from "../platform/wait.ts";
+import type { ChildOptions } from "./child.ts";
 import type { ClusterContext, ClusterNode } from "./cluster.ts";
 
 /** What to run on one node. */
@@ -36,41 +38,41 @@ function openScratchFile(): number {
   return fd;
 }
 
-async function runShellCommand(call: NodeCall, timeout: Promise<string>, isSilent: boolean): Promise<CallOutcome> {
-  const fd = isSilent ? openSync("/dev/null", "r+") : openScratchFile();
-  try {
-    const env = { ...process.env, ...call.environment };
-    const child = sh({ stdio: ["ignore", fd, fd], env, cwd: call.workingDirectory })`exec /bin/sh -c ${call.run}`.run();
-    const exit = waitForResult(child).then(({ status }) => (status ? `exited with status ${status}` : undefined));
-    const failure = await Promise.race([exit, timeout]);
-    await stopChild(child);
-    return { failure, output: readFileTail(`/proc/self/fd/${fd}`, maxOutputBytes) };
-  } finally {
-    closeSync(fd);
-  }
-}
-
-/** An abort leaves the call a moment to finish, so that the revert does not race with it. */
+/** An abort of `signal` leaves the call a moment to finish, so that the revert does not race with it. */
 export async function runCall(
-  call: NodeCall,
+  { run, environment, workingDirectory: cwd }: NodeCall,
   { timeoutMs, signal, isSilent = false }: { timeoutMs: number; signal?: AbortSignal; isSilent?: boolean },
 ): Promise<CallOutcome> {
-  const { promise: timeout, resolve } = Promise.withResolvers<string>();
+  const controller = new AbortController();
   const deadline = getActiveMs() + timeoutMs;
   let abortedAt = Number.POSITIVE_INFINITY;
   const timer = setInterval(() => {
     const now = getActiveMs();
     if (signal?.aborted) abortedAt = Math.min(abortedAt, now);
-    if (now >= deadline) resolve(`did not finish within ${timeoutMs} ms`);
-    else if (now >= abortedAt + interruptGraceMs) resolve("was interrupted");
+    if (now >= deadline) controller.abort(`did not finish within ${timeoutMs} ms`);
+    else if (now >= abortedAt + interruptGraceMs) controller.abort("was interrupted");
   }, 50);
+  let outputFd: number | undefined;
+  const readOutput = (): string => (outputFd ? readFileTail(`/proc/self/fd/${outputFd}`, maxOutputBytes) : "");
   try {
-    if (typeof call.run === "string") return await runShellCommand(call, timeout, isSilent);
-    return { failure: await Promise.race([Promise.try(call.run).then(() => undefined), timeout]), output: "" };
+    if (typeof run !== "string")
+      return await rejectOnAbort(Promise.try(run), controller.signal).then(() => ({ output: "" }));
+    outputFd = isSilent ? openSync("/dev/null", "r+") : openScratchFile();
+    const { status } = await runCommand(["/bin/sh", "-c", run], {
+      signal: controller.signal,
+      stopSignal: "SIGTERM",
+      env: { ...process.env, ...environment },
+      cwd,
+      outputFd,
+      isDetached: true,
+    });
+    return { failure: status ? `exited with status ${status}` : undefined, output: readOutput() };
   } catch (error) {
-    return { failure: "failed", output: getErrorMessage(error) };
+    const { aborted, reason } = controller.signal;
+    return aborted ? { failure: reason, output: readOutput() } : { failure: "failed", output: getErrorMessage(error) };
   } finally {
     clearInterval(timer);
+    if (outputFd) closeSync(outputFd);
   }
 }
 

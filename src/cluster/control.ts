@@ -58,6 +58,7 @@ export class ControlCluster implements Cluster {
   readonly driver = "control";
   readonly isOwned = false;
   readonly name: string;
+  readonly system: Cluster["system"];
   readonly isSupervised: boolean;
   readonly settings: Record<string, string>;
   readonly #options: ControlOptions;
@@ -68,6 +69,7 @@ export class ControlCluster implements Cluster {
   constructor(options: ControlOptions) {
     this.#options = options;
     this.name = options.name;
+    this.system = parseUrl(options.url).system;
     this.isSupervised = options.isSupervised;
     this.settings = options.settings;
     if (typeof options.control === "string") registerCommandSecrets(options.control);

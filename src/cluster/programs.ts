@@ -1,9 +1,7 @@
-/** Finds and runs the programs that a cluster file and the sandbox require. */
+/** Finds the programs that a cluster file and the sandbox require. */
 
-import { execFile } from "node:child_process";
 import { accessSync, constants, globSync, statSync } from "node:fs";
 import { resolve } from "node:path";
-import { formatLastLines } from "../platform/text.ts";
 import type { ClusterFile } from "./schema.ts";
 
 /** The caller's PATH, the file's `path` patterns with the highest version first, and the directories of daemons. */
@@ -43,11 +41,4 @@ export function listMissingPrograms(file: ClusterFile, settings: Record<string, 
   });
 }
 
-/** Resolves with a program's stdout, or rejects with the end of its stderr. */
-export const runProgram = ([program = "", ...args]: string[], env?: NodeJS.ProcessEnv): Promise<string> =>
-  new Promise((resolve, reject) => {
-    execFile(program, args, { env, timeout: 60_000, killSignal: "SIGKILL" }, (error, stdout, stderr) => {
-      if (error) reject(new Error(formatLastLines(stderr) || `${program} failed with ${error.code ?? error.signal}`));
-      else resolve(stdout);
-    });
-  });
+export { runProgram } from "../platform/programs.ts";

@@ -7,6 +7,7 @@ import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import type { ProcessPromise } from "zx";
 import { parseUrl } from "../backends/registry.ts";
+import { xceSystem } from "../backends/xce/system.ts";
 import { readFileTail } from "../platform/server-process.ts";
 import { Failure, Status } from "../platform/status.ts";
 import { ReferenceCluster } from "../reference/cluster.ts";
@@ -30,6 +31,7 @@ const maxLogBytes = 4096;
 export class ReferenceDriver implements Cluster {
   readonly driver = "reference";
   readonly name = "reference";
+  readonly system = xceSystem;
   readonly isOwned = true;
   readonly isSupervised = false;
   readonly nodeCount = 3;

@@ -2,7 +2,7 @@
 
 import { spawn } from "node:child_process";
 import { writeFile } from "node:fs/promises";
-import { createDecoder, type Frame } from "../backends/xce/wire.ts";
+import { createDecoder, type Frame } from "../platform/json-lines.ts";
 import { inspectProcess } from "../platform/processes.ts";
 import { self } from "../platform/runtime.ts";
 import { formatLastLines } from "../platform/text.ts";

@@ -25,6 +25,19 @@ export class Failure extends Error {
   }
 }
 
+/** A request to another program or host got no usable answer, for a reason that is not part of any reply. */
+export class TransportError extends Error {
+  readonly kind: "not-started" | "closed" | "timeout" | "malformed";
+  /** False only if the request cannot have reached its recipient. */
+  readonly maybeDelivered: boolean;
+
+  constructor(kind: TransportError["kind"], message: string, maybeDelivered: boolean) {
+    super(message);
+    this.kind = kind;
+    this.maybeDelivered = maybeDelivered;
+  }
+}
+
 export const createUsageError = (message: string): Failure => new Failure(Status.usage, message);
 
 export const getStatus = (error: unknown): Status => (error instanceof Failure ? error.status : Status.failed);

@@ -1,8 +1,8 @@
 /** The adapter's end of `stdio:`. */
 
 import type { AdapterQuery } from "../backends/stdio/backend.ts";
-import { createDecoder, encodeFrame, maxFrameBytes } from "../backends/xce/wire.ts";
 import type { Member } from "../client/backend.ts";
+import { createDecoder, encodeFrame, maxFrameBytes } from "../platform/json-lines.ts";
 import { getErrorMessage } from "../platform/status.ts";
 
 type Awaitable<Value> = Value | Promise<Value>;

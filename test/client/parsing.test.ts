@@ -2,15 +2,10 @@ import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { parseUrl } from "../../src/backends/registry.ts";
 import { xceSystem } from "../../src/backends/xce/system.ts";
-import {
-  createDecoder,
-  encodeFrame,
-  findInvalidReplyField,
-  findInvalidRequestField,
-  maxFrameBytes,
-} from "../../src/backends/xce/wire.ts";
+import { findInvalidReplyField, findInvalidRequestField } from "../../src/backends/xce/wire.ts";
 import { canonicalizeId, formatId, generateId, getIdBlock, parseId } from "../../src/client/ids.ts";
 import { formatUrl, splitAddress } from "../../src/client/url.ts";
+import { createDecoder, encodeFrame, maxFrameBytes } from "../../src/platform/json-lines.ts";
 import { forAll, jobNumber } from "../support/property.ts";
 
 describe("job ids", () => {

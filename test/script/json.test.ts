@@ -1,5 +1,6 @@
 import { expect, test } from "vitest";
-import { Connection } from "../../src/backends/xce/connection.ts";
+import { splitAddress } from "../../src/client/url.ts";
+import { SocketClient } from "../../src/platform/json-lines.ts";
 import { createSandbox } from "../support/binary.ts";
 
 const parseRecords = (stdout) => stdout.trimEnd().split("\n").map(JSON.parse);
@@ -22,9 +23,9 @@ test("--json escapes the characters at which some readers end a line", async () 
   const text = "a\u0085b\u2028c\u2029d";
   await sandbox.run(["cluster", "up"]);
   const [address] = (await sandbox.runScript("wait-healthy\nmembers")).out.match(/\S+(?= primary)/);
-  const connection = new Connection(address);
-  await connection.send("xce-test", { op: "submit", id: "0-0-1-0", command: text });
-  connection.close("is no longer needed");
+  const connection = new SocketClient(address, splitAddress(address));
+  await connection.send({ scope: "xce-test", op: "submit", id: "0-0-1-0", command: text });
+  connection.abort("is no longer needed");
   const { out } = await sandbox.runScript("joblist", "--json");
   expect(out).toMatch(/^[ -~]+\n$/);
   expect(JSON.parse(out).result.jobs).toMatchObject([{ command: text }]);

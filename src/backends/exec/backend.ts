@@ -1,11 +1,11 @@
 /** Any system with a command line, through an adapter of the user's. */
 
 import type { Backend, Member, Page, RequestContext } from "../../client/backend.ts";
-import { ClusterError, rethrowAsMaybeApplied, rethrowAsUnapplied } from "../../client/errors.ts";
+import { ClusterError, rethrowAsClusterError, rethrowAsMaybeApplied, rethrowAsUnapplied } from "../../client/errors.ts";
 import type { ClusterUrl } from "../../client/url.ts";
+import { runCommand } from "../../platform/programs.ts";
 import { createArgumentMasker } from "../../platform/secrets.ts";
 import { formatExcerpt, formatLastLines } from "../../platform/text.ts";
-import { runChild } from "../child.ts";
 
 const adapterName = "the adapter";
 
@@ -36,7 +36,9 @@ export function openBackend({ masters: [command = ""], scope }: ClusterUrl): Bac
   /** Resolves to the lines that the adapter printed. */
   async function runAdapter(context: RequestContext, ...words: string[]): Promise<string[]> {
     const shellCommand = ["/bin/sh", "-c", `${command} "$@"`, "sh", ...words];
-    const { status, stdout, stderr } = await runChild(shellCommand, context, { env });
+    const { status, stdout, stderr } = await runCommand(shellCommand, { signal: context.signal, env }).catch(
+      rethrowAsClusterError,
+    );
     if (status === 0) return stdout.split("\n").flatMap((line) => line.trim() || []);
     const stderrTail = formatLastLines(maskArguments(stderr));
     // 126 and 127: the shell cannot run a program, possibly after the adapter has applied the request.

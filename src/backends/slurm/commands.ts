@@ -1,19 +1,20 @@
 /** Runs Slurm's own commands, and classifies their failures. */
 
 import type { RequestContext } from "../../client/backend.ts";
-import { ClusterError, rethrowAsUnapplied } from "../../client/errors.ts";
+import { ClusterError, rethrowAsClusterError, rethrowAsUnapplied } from "../../client/errors.ts";
+import { type CommandResult, runCommand } from "../../platform/programs.ts";
 import { formatLastLines } from "../../platform/text.ts";
-import { type ChildResult, runChild } from "../child.ts";
 
-const advice = "install sbatch, squeue, scontrol and scancel (apt install slurm-client), or add them to PATH";
+const remedy = "install sbatch, squeue, scontrol and scancel (apt install slurm-client), or add them to PATH";
 
 // These variables filter lists, change what a command does, or send it to another cluster.
 // Many sites accept no job without the three exceptions, which cannot make a job run or hide it.
 const ignoredVariablePattern = /^(SBATCH_(?!(ACCOUNT|PARTITION|QOS)$)|SQUEUE_|SCANCEL_|SCONTROL_|SLURM_CLUSTERS$)/;
 
-function runWithEnvironment(command: string[], context: RequestContext): Promise<ChildResult> {
+function runWithEnvironment(command: string[], context: RequestContext): Promise<CommandResult> {
   const variables = Object.entries(process.env).filter(([name]) => !ignoredVariablePattern.test(name));
-  return runChild(command, context, { env: { ...Object.fromEntries(variables), LC_ALL: "C" }, advice });
+  const env = { ...Object.fromEntries(variables), LC_ALL: "C" };
+  return runCommand(command, { signal: context.signal, env, remedy }).catch(rethrowAsClusterError);
 }
 
 const unsentPattern = /\(connect failure\)|Communication connection failure/;
@@ -25,7 +26,7 @@ const rejectedPattern =
   /Invalid .*(specifi|name|account|qos)|denied|policy|not permitted|not available|No partition|exceeds|limit|too long|I\/O error writing script|unrecognized option|Unable to (open|process) |configuration/i;
 const authErrorPattern = /munge|authentication/i;
 
-function classifyFailure(program: string, { status, stderr }: Pick<ChildResult, "status" | "stderr">): ClusterError {
+function classifyFailure(program: string, { status, stderr }: Pick<CommandResult, "status" | "stderr">): ClusterError {
   const lastLine = stderr.trim().split("\n").at(-1);
   if (!lastLine || status > 128) return new ClusterError("bad-reply", `${program} ended without an answer`);
   const detail = `${program} says: ${formatLastLines(stderr)}`;
@@ -73,7 +74,7 @@ export async function runSbatch(args: string[], context: RequestContext): Promis
   const { stdout } = await runWithEnvironment(command, context);
   const [, jobNumber] = /^(\d+)(;\S+)?$/m.exec(stdout) ?? [];
   if (jobNumber) return jobNumber;
-  if (/exec: sbatch: not found/.test(stdout)) throw new ClusterError("refused", `sbatch was not found; ${advice}`);
+  if (/exec: sbatch: not found/.test(stdout)) throw new ClusterError("refused", `sbatch was not found; ${remedy}`);
   if (stdout.includes("sleeping and retrying")) {
     // Its first sleep lasts one second, after which it may have sent the job again.
     const maybeApplied = performance.now() - startedAt >= 1000;

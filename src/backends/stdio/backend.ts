@@ -1,14 +1,15 @@
 /** Any system with a client library, through a long-lived adapter of the user's. */
 
 import type { Acknowledgement, Backend, Member, Page } from "../../client/backend.ts";
-import { ClusterError } from "../../client/errors.ts";
+import { ClusterError, rethrowAsClusterError } from "../../client/errors.ts";
 import type { ClusterUrl } from "../../client/url.ts";
 import { getActiveMs } from "../../platform/clock.ts";
+import type { Frame } from "../../platform/json-lines.ts";
 import { writeStderr } from "../../platform/output.ts";
+import { RpcClient } from "../../platform/rpc.ts";
 import { createArgumentMasker } from "../../platform/secrets.ts";
 import { formatExcerpt } from "../../platform/text.ts";
-import { type Frame, findInvalidReplyField } from "../xce/wire.ts";
-import { ChildConnection } from "./child-connection.ts";
+import { findInvalidReplyField } from "../xce/wire.ts";
 
 export type AdapterQuery =
   | { op: "submit"; id: string; command: string }
@@ -39,21 +40,25 @@ function findInvalidField(frame: Frame, op: AdapterQuery["op"]): string | undefi
 
 export function openBackend({ masters: [command = ""], scope }: ClusterUrl, timeoutMs: number): Backend {
   const maskArguments = createArgumentMasker(command);
-  let connection: ChildConnection | undefined;
+  let connection: RpcClient | undefined;
   let restartAt = 0;
   let stderrWrites = Promise.resolve();
 
-  function forwardStderr(line: string): void {
+  function forwardStderr(line: string): undefined {
     stderrWrites = stderrWrites.then(() => writeStderr(`adapter: ${formatExcerpt(maskArguments(line), 2000)}`));
   }
 
-  function getConnection(): ChildConnection {
-    if (connection && connection.silenceMs > Math.max(timeoutMs, 5000)) connection.close("stayed silent", "timeout");
-    if (connection && !connection.isClosed && connection.exitCode === undefined) return connection;
+  function getConnection(): RpcClient {
+    if (connection && connection.silenceMs > Math.max(timeoutMs, 5000)) connection.abort("stayed silent", "timeout");
+    if (connection && !connection.closeError && connection.exitCode === undefined) return connection;
     if (connection?.exitCode !== undefined && getActiveMs() < restartAt)
       throw new ClusterError("no-master", `${adapterName} exited with status ${connection.exitCode}`);
     restartAt = getActiveMs() + restartDelayMs;
-    connection = new ChildConnection(adapterName, command, { ...process.env, XCE_SCOPE: scope }, forwardStderr);
+    connection = new RpcClient(adapterName, ["/bin/sh", "-c", command], {
+      env: { ...process.env, XCE_SCOPE: scope },
+      filterStderr: forwardStderr,
+      isKilledAtExit: true,
+    });
     return connection;
   }
 
@@ -71,7 +76,7 @@ export function openBackend({ masters: [command = ""], scope }: ClusterUrl, time
     const child = getConnection();
     let frame: Frame;
     try {
-      frame = await child.send(scope, query);
+      frame = await child.send({ scope, ...query }).catch(rethrowAsClusterError);
     } catch (error) {
       await stderrWrites;
       // 126 and 127: the shell cannot run a program, which no retry repairs.
@@ -111,6 +116,6 @@ export function openBackend({ masters: [command = ""], scope }: ClusterUrl, time
       const { members } = await sendQuery<{ members: Member[] }>({ op: "members" });
       return members.map(({ address, role }) => ({ address, role }));
     },
-    close: () => connection?.close("is no longer needed"),
+    close: () => connection?.abort("is no longer needed"),
   };
 }

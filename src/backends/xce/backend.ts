@@ -1,9 +1,9 @@
 import type { Backend, Member, RequestContext } from "../../client/backend.ts";
-import { ClusterError } from "../../client/errors.ts";
+import { ClusterError, rethrowAsClusterError } from "../../client/errors.ts";
 import { probeMember } from "../../client/members.ts";
-import type { ClusterUrl } from "../../client/url.ts";
+import { type ClusterUrl, splitAddress } from "../../client/url.ts";
+import { SocketClient } from "../../platform/json-lines.ts";
 import { formatExcerpt } from "../../platform/text.ts";
-import { Connection } from "./connection.ts";
 import { type Denial, findInvalidReplyField, maxFindIds, type Query, type Reply, type Results } from "./wire.ts";
 
 const pageSize = 10_000;
@@ -24,20 +24,22 @@ export function createDenialError(node: string, reply: Denial): ClusterError {
 }
 
 export function openBackend({ masters, scope }: ClusterUrl, timeoutMs: number): Backend {
-  const connections = new Map<string, Connection>();
+  const connections = new Map<string, SocketClient>();
 
-  function getConnection(node: string): Connection {
+  function getConnection(node: string): SocketClient {
     let connection = connections.get(node);
-    if (connection && connection.silenceMs > Math.max(timeoutMs, 5000)) connection.close("stayed silent", "timeout");
-    if (!connection || connection.isClosed) {
-      connection = new Connection(node);
+    if (connection && connection.silenceMs > Math.max(timeoutMs, 5000)) connection.abort("stayed silent", "timeout");
+    if (!connection || connection.closeError) {
+      connection = new SocketClient(node, splitAddress(node));
       connections.set(node, connection);
     }
     return connection;
   }
 
   async function sendQuery<Q extends Query>(node: string, query: Q): Promise<Reply<Q["op"]>> {
-    const frame = await getConnection(node).send(scope, query);
+    const frame = await getConnection(node)
+      .send({ scope, ...query })
+      .catch(rethrowAsClusterError);
     const invalidField = findInvalidReplyField(frame, query.op);
     if (invalidField)
       throw new ClusterError("bad-reply", `${node} answered ${query.op} with no valid "${invalidField}"`);
@@ -90,7 +92,7 @@ export function openBackend({ masters, scope }: ClusterUrl, timeoutMs: number): 
       },
     },
     close() {
-      for (const connection of connections.values()) connection.close("is no longer needed");
+      for (const connection of connections.values()) connection.abort("is no longer needed");
     },
   };
 }

@@ -1,8 +1,8 @@
-/** The XCE wire format, which is this project's own: one JSON object a line, over TCP. Both ends use only this file. */
+/** The messages of the XCE protocol, which is this project's own. The client and the reference cluster share this file. */
 
 import type { Job } from "../../client/backend.ts";
+import type { Frame } from "../../platform/json-lines.ts";
 
-export const maxFrameBytes = 16 * 2 ** 20;
 export const maxFindIds = 10_000;
 
 export type Query =
@@ -28,39 +28,6 @@ export type Denial =
   | { status: "error"; message: string };
 
 export type Reply<Op extends Query["op"] = Query["op"]> = ({ status: "ok" } & Results[Op]) | Denial;
-
-/** A line that has parsed, and of which only `seq` is checked. */
-export type Frame = { seq: number } & Record<string, unknown>;
-
-export const encodeFrame = (message: Frame): string => `${JSON.stringify(message)}\n`;
-
-function parseFrame(line: string): Frame {
-  let frame: Frame | null;
-  try {
-    frame = JSON.parse(line);
-  } catch {
-    throw new Error("a line that is not JSON");
-  }
-  if (typeof frame?.seq !== "number") throw new Error("a line with no seq");
-  return frame;
-}
-
-/** Returns a function to feed a connection's bytes to. It throws at the first line that is not a frame. */
-export function createDecoder(receive: (frame: Frame) => void): (chunk: Buffer) => void {
-  const decoder = new TextDecoder();
-  let bufferedText = "";
-  let bufferedBytes = 0;
-  return (chunk) => {
-    const firstEnd = chunk.indexOf(10);
-    if (bufferedBytes + (firstEnd < 0 ? chunk.length : firstEnd) > maxFrameBytes) throw new Error("a line over 16 MiB");
-    bufferedBytes = firstEnd < 0 ? bufferedBytes + chunk.length : chunk.length - chunk.lastIndexOf(10) - 1;
-    bufferedText += decoder.decode(chunk, { stream: true });
-    if (firstEnd < 0) return;
-    const lines = bufferedText.split("\n");
-    bufferedText = lines.pop() as string;
-    for (const line of lines) receive(parseFrame(line));
-  };
-}
 
 // The checks are plain functions because a schema library would add to every one-liner's start-up.
 type Check = (value: unknown) => boolean;

@@ -1,7 +1,7 @@
 import { defineCommand } from "citty";
+import { serveCalls } from "../../platform/rpc.ts";
 import { trapSignals } from "../../platform/signals.ts";
 import { Status } from "../../platform/status.ts";
-import { serveCalls } from "../rpc.ts";
 import { Supervisor } from "./supervisor.ts";
 
 export const sandboxCommand = defineCommand({

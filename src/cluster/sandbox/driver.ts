@@ -7,6 +7,7 @@ import { splitAddress } from "../../client/url.ts";
 import type { SiteCount } from "../../disk/actions.ts";
 import { getDiskUnsupportedReason } from "../../disk/mount.ts";
 import { getTagCommand } from "../../platform/processes.ts";
+import { RpcClient } from "../../platform/rpc.ts";
 import { self } from "../../platform/runtime.ts";
 import { maskSecrets } from "../../platform/secrets.ts";
 import { readFileTail } from "../../platform/server-process.ts";
@@ -27,7 +28,6 @@ import type {
 } from "../cluster.ts";
 import type { ClusterDefinition } from "../definition.ts";
 import { getSearchPath, isInstalled, runProgram } from "../programs.ts";
-import { RpcClient } from "../rpc.ts";
 import type { SandboxFile } from "../schema.ts";
 import { expandEnvironment, expandUrl } from "../template.ts";
 import { maxSavedLogBytes } from "./host-process.ts";
@@ -63,6 +63,7 @@ export class SandboxCluster implements Cluster {
   readonly isOwned = true;
   readonly isSupervised = false;
   readonly name: string;
+  readonly system: Cluster["system"];
   readonly nodeCount: number;
   readonly settings: Record<string, string>;
   readonly #options: SandboxOptions;
@@ -73,6 +74,10 @@ export class SandboxCluster implements Cluster {
     this.name = options.definition.name;
     this.nodeCount = options.nodeCount;
     this.settings = options.settings;
+    // The URL's scheme is the same under every layout.
+    const layout = createLayout(options.nodeCount, true);
+    const variables = { ...options.settings, ...getClusterVariables(layout) };
+    this.system = expandUrl(options.file.url, { hosts: layout.hosts, variables }).system;
   }
 
   getUnsupportedReason(type: ActionType): string | undefined {

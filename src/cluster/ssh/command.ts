@@ -1,9 +1,9 @@
 /** `xce_test node`: the end of the ssh driver that runs on a node. It answers requests on stdin. */
 
 import { defineCommand } from "citty";
+import { serveCalls } from "../../platform/rpc.ts";
 import { Status } from "../../platform/status.ts";
 import { formatLastLines } from "../../platform/text.ts";
-import { serveCalls } from "../rpc.ts";
 import { describeNetwork } from "./network.ts";
 import { pauseServer, renewPause, resumeServer, watchLease } from "./pause.ts";
 import {

@@ -4,7 +4,7 @@ import { lookup } from "node:dns/promises";
 import { parseUrl } from "../../backends/registry.ts";
 import { splitAddress } from "../../client/url.ts";
 import { registerCommandSecrets } from "../../platform/secrets.ts";
-import { getErrorMessage } from "../../platform/status.ts";
+import { getErrorMessage, TransportError } from "../../platform/status.ts";
 import { rejectOnAbort } from "../../platform/wait.ts";
 import { ActionRunner, getActionId, getRequiredOperations } from "../actions.ts";
 import type {
@@ -19,7 +19,6 @@ import type {
   NodeLog,
 } from "../cluster.ts";
 import { buildCounterScript, buildRemovalScript, parseFilterEffect } from "../packet-filter.ts";
-import { ConnectionError } from "../rpc.ts";
 import { acquireLease, type Lease } from "./lease.ts";
 import { buildNodeScript, type HostNetwork, listLocalAddresses } from "./network.ts";
 import { mapNodes, NodeClient, type NodeClientOptions } from "./node-client.ts";
@@ -42,6 +41,7 @@ export class SshCluster implements Cluster {
   readonly driver = "ssh";
   readonly isOwned = false;
   readonly name: string;
+  readonly system: Cluster["system"];
   readonly isSupervised: boolean;
   readonly settings: Record<string, string>;
   readonly #options: SshClusterOptions;
@@ -78,6 +78,7 @@ export class SshCluster implements Cluster {
     this.#client = new NodeClient(options);
     this.#leaseMs = options.leaseMs ?? 10_000;
     this.name = options.name;
+    this.system = parseUrl(options.url).system;
     this.isSupervised = options.isSupervised;
     this.settings = options.settings;
     for (const command of Object.values(options.ssh)) registerCommandSecrets(command ?? "");
@@ -134,7 +135,7 @@ export class SshCluster implements Cluster {
     await this.#actions
       .revert(action)
       .catch((error: Error) =>
-        error.cause instanceof ConnectionError ? this.#actions.revert(action) : Promise.reject(error),
+        error.cause instanceof TransportError ? this.#actions.revert(action) : Promise.reject(error),
       );
   }
 

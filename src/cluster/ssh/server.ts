@@ -3,7 +3,6 @@
 import { existsSync, mkdirSync, rmSync } from "node:fs";
 import { homedir } from "node:os";
 import { join } from "node:path";
-import { type ChildResult, runChild } from "../../backends/child.ts";
 import {
   inspectProcess,
   listProcessTree,
@@ -12,6 +11,7 @@ import {
   signalProcessTree,
   stopProcessTree,
 } from "../../platform/processes.ts";
+import { type CommandResult, runCommand } from "../../platform/programs.ts";
 import { ServerProcess } from "../../platform/server-process.ts";
 import { getErrorCode } from "../../platform/status.ts";
 import { formatExcerpt, formatLastLines } from "../../platform/text.ts";
@@ -32,18 +32,14 @@ export function getStatePath({ variables }: NodeContext, name: string): string {
   return join(directory, `${variables.HOST}-${variables.PORT}-${name}`);
 }
 
-export const runShell = ({ variables, timeoutMs }: NodeContext, command: string): Promise<ChildResult> =>
-  runChild(
-    ["sh", "-c", command],
-    { signal: AbortSignal.timeout(timeoutMs) },
-    { env: { ...process.env, ...variables } },
-  );
+export const runShell = ({ variables, timeoutMs }: NodeContext, command: string): Promise<CommandResult> =>
+  runCommand(["sh", "-c", command], { signal: AbortSignal.timeout(timeoutMs), env: { ...process.env, ...variables } });
 
 /** Runs a program as root, through `sudo -n` for any other login. */
-export function runAsRoot(command: string[]): Promise<ChildResult> {
+export function runAsRoot(command: string[]): Promise<CommandResult> {
   const env = { ...process.env, LC_ALL: "C", PATH: `${process.env.PATH}:/usr/sbin:/sbin` };
   const argv = process.getuid?.() === 0 ? command : ["sudo", "-n", ...command];
-  return runChild(argv, { signal: AbortSignal.timeout(10_000) }, { env, advice: "install it on the node" });
+  return runCommand(argv, { signal: AbortSignal.timeout(10_000), env, remedy: "install it on the node" });
 }
 
 /** The running server. A zombie is not one, nor is the pid 0 that systemd prints for a stopped unit. */

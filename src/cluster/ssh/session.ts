@@ -4,13 +4,13 @@ import { createHash } from "node:crypto";
 import { readFileSync } from "node:fs";
 import { machine } from "node:os";
 import manifest from "../../../package.json" with { type: "json" };
-import { runChild } from "../../backends/child.ts";
+import { runCommand } from "../../platform/programs.ts";
+import { RpcClient } from "../../platform/rpc.ts";
 import { isCompiled } from "../../platform/runtime.ts";
 import { createArgumentMasker } from "../../platform/secrets.ts";
 import { quoteShellWord } from "../../platform/shell.ts";
 import { getErrorMessage } from "../../platform/status.ts";
 import { formatExcerpt, formatLastLines } from "../../platform/text.ts";
-import { RpcClient } from "../rpc.ts";
 
 const sshOptions = ["BatchMode=yes", "ConnectTimeout=10", "ServerAliveInterval=2"].flatMap((option) => ["-o", option]);
 const copyTimeoutMs = 600_000;
@@ -47,9 +47,11 @@ export class SshSession {
   /** Resolves to the stdout of `script`, which runs in a connection of its own. */
   async runScript(script: string, timeoutMs: number, inputPath?: string): Promise<string> {
     const signal = AbortSignal.timeout(timeoutMs);
-    const { status, stdout, stderr } = await runChild(this.#buildArgv(script, inputPath), { signal }).catch((error) => {
-      throw new Error(signal.aborted ? `ssh did not finish within ${timeoutMs} ms` : getErrorMessage(error));
-    });
+    const { status, stdout, stderr } = await runCommand(this.#buildArgv(script, inputPath), { signal }).catch(
+      (error) => {
+        throw new Error(signal.aborted ? `ssh did not finish within ${timeoutMs} ms` : getErrorMessage(error));
+      },
+    );
     if (status === 0) return stdout;
     throw new Error(`ssh exited with status ${status}: ${formatLastLines(this.#maskArguments(stderr))}`);
   }
@@ -98,7 +100,7 @@ export class SshSession {
     });
     if (!this.#connection || this.#connection.signal.aborted)
       this.#connection = new RpcClient("ssh", this.#buildArgv(`exec ${program} node`), {
-        maskOutput: this.#maskArguments,
+        filterStderr: this.#maskArguments,
       });
     const connection = this.#connection;
     const timer = setTimeout(() => connection.abort(`did not answer within ${timeoutMs} ms`), timeoutMs);

@@ -1,9 +1,10 @@
 import { expect, test } from "vitest";
-import { runChild } from "../../src/backends/child.ts";
+import { rethrowAsClusterError } from "../../src/client/errors.ts";
+import { runCommand } from "../../src/platform/programs.ts";
 import { createSandbox } from "../support/binary.ts";
 
 const runShell = (script, env, signal = new AbortController().signal) =>
-  runChild(["sh", "-c", script], { signal }, { env });
+  runCommand(["sh", "-c", script], { signal, env }).catch(rethrowAsClusterError);
 
 test("gives the status and both outputs, with the environment that was passed", async () => {
   const { env } = createSandbox({ WORD: "é" });
@@ -12,7 +13,7 @@ test("gives the status and both outputs, with the environment that was passed", 
 });
 
 test("a missing program is refused by name, and has applied nothing", async () => {
-  const run = runChild(["no-such-program"], new AbortController(), { advice: "install the client" });
+  const run = runCommand(["no-such-program"], { remedy: "install the client" }).catch(rethrowAsClusterError);
   await expect(run).rejects.toMatchObject({
     message: "refused: no-such-program was not found; install the client",
     maybeApplied: false,

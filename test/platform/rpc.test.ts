@@ -1,11 +1,12 @@
 import { expect, onTestFinished, test } from "vitest";
-import { ConnectionError, RpcClient } from "../../src/cluster/rpc.ts";
+import { RpcClient } from "../../src/platform/rpc.ts";
+import { TransportError } from "../../src/platform/status.ts";
 import { createSandbox } from "../support/binary.ts";
 
 function startClient(script) {
   const sandbox = createSandbox();
-  const maskOutput = (line) => line.replace("hunter-5", "[secret]");
-  const client = new RpcClient("the child", ["sh", "-c", script], { env: sandbox.env, maskOutput });
+  const filterStderr = (line) => line.replace("hunter-5", "[secret]");
+  const client = new RpcClient("the child", ["sh", "-c", script], { env: sandbox.env, filterStderr });
   onTestFinished(() => client.abort("was closed"));
   return { ...sandbox, client };
 }
@@ -31,7 +32,7 @@ test.for([
     await client.call("first").catch((error) => error),
     await client.call("next").catch((error) => error),
   ];
-  for (const error of errors) expect([error instanceof ConnectionError, error.message]).toEqual([true, message]);
+  for (const error of errors) expect([error instanceof TransportError, error.message]).toEqual([true, message]);
 });
 
 test("close kills the process group of a child that ignores the end of its stdin", async () => {
