@@ -1,10 +1,10 @@
-/** The opening sentences of an explanation: what happened to the jobs of one anomaly. They state only what was observed. */
+/** The opening sentences of an explanation, which say what happened to the jobs of one anomaly, as it was observed. */
 
 import type { AcknowledgementRange } from "../checker/check-result.ts";
 import { describeAnomaly as describeKind } from "../checker/wording.ts";
-import { findNearestFault, getPrecedingFaults } from "./fault-timing.ts";
 import { findNodeNumber, formatCount, formatList, formatNodes } from "./format.ts";
 import type { ActionResult, RoundAnomaly, RoundResult, RunResult } from "./result.ts";
+import { findNearestFault, getPrecedingFaults } from "./timing.ts";
 
 const nodeStates = new Map([
   ["isolate", "was isolated"],
@@ -23,14 +23,14 @@ const crashes = new Map([
   ["power-cut", "lost power"],
 ]);
 
-/** The action that was in place on `node` for all of `range`. */
+/** Returns the action that was in place on `node` for all of `range`. */
 function findActionDuring(rounds: RoundResult[], node: number, range: AcknowledgementRange): ActionResult | undefined {
   const isInPlace = ({ nodes, injectedAt, revertedAt = Number.POSITIVE_INFINITY }: ActionResult): boolean =>
     nodes.includes(node) && injectedAt <= range.firstAckedAt && range.lastAckedAt <= revertedAt;
   return rounds.flatMap(({ actions }) => actions).find(isInPlace);
 }
 
-/** Where one known node acknowledged every lost job. */
+/** Returns undefined unless one known node acknowledged every lost job. */
 function describeLoss(result: RunResult, round: RoundResult, anomaly: RoundAnomaly): string | undefined {
   const [range] = anomaly.acknowledgements;
   const node = findNodeNumber(result, round, range?.address);
@@ -43,7 +43,7 @@ function describeLoss(result: RunResult, round: RoundResult, anomaly: RoundAnoma
     range,
   );
   const site = action?.type === "crash-point" && round.actions.includes(action) && round.crashPoint?.site;
-  // A reply that was in flight at a kill arrives after it, and was not sent by a node that was down.
+  // A reply that is in flight during a kill arrives after the kill, so a crash never counts as the state of the node.
   const state = site
     ? `was still waiting for \`${site}\``
     : action && !crashes.has(action.type) && nodeStates.get(action.type);
@@ -61,7 +61,7 @@ function describeLoss(result: RunResult, round: RoundResult, anomaly: RoundAnoma
   return `Node ${node} acknowledged ${formatCount(anomaly.count, "job")}${state ? ` while it ${state}` : ""}${crash ? `, and then ${crash}` : ""}. ${outcome}.`;
 }
 
-/** Where a single follower diverged. */
+/** Returns undefined unless exactly one follower diverged. */
 function describeDivergence(result: RunResult, round: RoundResult, anomaly: RoundAnomaly): string | undefined {
   const [node, ...otherNodes] = anomaly.nodes;
   if (node === undefined || otherNodes.length) return undefined;

@@ -7,9 +7,9 @@ import { registerSecretVariables } from "../platform/secrets.ts";
 import { createUsageError, Failure, getErrorCode, Status } from "../platform/status.ts";
 import { wrapForTerminal } from "../platform/terminal.ts";
 import { escapeLine } from "../platform/text.ts";
+import { findDecidingRound } from "./cause.ts";
 import { renderComparison } from "./comparison.ts";
 import { formatConsoleLine, formatResultLines } from "./console.ts";
-import { findDecidingRound } from "./explanation.ts";
 import { formatRoundFault, formatRoundTitle } from "./format.ts";
 import { renderHtmlReport } from "./html.ts";
 import { readResult } from "./read.ts";
@@ -18,7 +18,7 @@ import { formatSummary } from "./summary.ts";
 
 const maxRunCount = 12;
 
-/** A rename replaces a link at `path`, where a write would follow it. */
+/** Writes through a rename, which replaces a symbolic link at `path`. A plain write would follow the link. */
 function replaceFile(path: string, text: string): void {
   const temporaryPath = `${path}.${randomUUID()}.tmp`;
   try {
@@ -30,7 +30,7 @@ function replaceFile(path: string, text: string): void {
   }
 }
 
-/** The end of a soak's output, after the deciding round's reason, which the soak printed when that round ended. */
+/** Returns the end of a soak's output. It starts with the deciding round's reason, which a soak prints earlier. */
 function formatSavedResult(result: RunResult): string[] {
   const round = findDecidingRound(result);
   const reason = round ? [`${formatRoundTitle(round)}: ${formatRoundFault(round)}: ${round.reason}`] : [];

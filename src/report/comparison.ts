@@ -1,8 +1,7 @@
 /** comparison.html: several runs side by side. */
 
-import { isFinding } from "../checker/verdict.ts";
-import { findDecidingRound } from "./explanation.ts";
-import { formatDuration, formatList, formatNumber } from "./format.ts";
+import { findDecidingRound } from "./cause.ts";
+import { formatDuration, formatList, formatNumber, sumBy } from "./format.ts";
 import { type Markup, markup, type Part } from "./markup.ts";
 import {
   formatFailoverRange,
@@ -10,6 +9,8 @@ import {
   formatSystem,
   getVerdictClass,
   renderDocument,
+  renderFaultVerdict,
+  renderSection,
   renderTable,
   renderVerdict,
 } from "./page/document.ts";
@@ -23,7 +24,7 @@ export interface ComparedRun {
   reportUrl: string;
 }
 
-/** Each name that some run has, with every run's value. */
+/** Returns each key that any of `maps` has, with its value in each map. */
 function alignValues<Value>(maps: Map<string, Value>[]): [name: string, values: (Value | undefined)[]][] {
   const names = new Set(maps.flatMap((map) => [...map.keys()]));
   return [...names].map((name) => [name, maps.map((map) => map.get(name))]);
@@ -37,18 +38,14 @@ const getSettings = (result: RunResult): Map<string, string> =>
     ["seed", String(result.seed)],
   ]);
 
-function renderOutcome({ rounds, findingCount, verdict }: FaultSummary): Markup {
-  const anomalies = Map.groupBy(
-    rounds.flatMap((round) => round.anomalies),
-    ({ kind }) => kind,
+function renderOutcome(summary: FaultSummary): Markup {
+  const anomalies = summary.noticingRounds.flatMap((round) => round.anomalies);
+  const counts = [...Map.groupBy(anomalies, ({ kind }) => kind)].map(
+    ([kind, group]) => `${formatNumber(sumBy(group, ({ count }) => count))} ${kind}`,
   );
-  const counts = [...anomalies].map(
-    ([kind, group]) => `${formatNumber(group.reduce((sum, { count }) => sum + count, 0))} ${kind}`,
-  );
-  const ackedCount = rounds.reduce((sum, { acked }) => sum + acked, 0);
-  const roundCount = isFinding(verdict) ? findingCount : rounds.filter((round) => round.verdict === verdict).length;
-  const rate = formatSubmitRateRange(rounds);
-  return markup`${renderVerdict(verdict)} in ${roundCount} of ${rounds.length}<br><b>${counts.join(", ") || "0 lost"}</b>, ${formatNumber(ackedCount)} acked${rate && ` at ${rate} / s`}`;
+  const ackedCount = sumBy(summary.rounds, ({ acked }) => acked);
+  const rate = formatSubmitRateRange(summary.rounds);
+  return markup`${renderFaultVerdict(summary)}<br><b>${counts.join(", ") || "0 lost"}</b>, ${formatNumber(ackedCount)} acked${rate && ` at ${rate} / s`}`;
 }
 
 function renderFailover({ rounds }: FaultSummary, maxFailoverMs: number): Part {
@@ -73,9 +70,6 @@ export function renderComparison(runs: ComparedRun[]): string {
   const results = runs.map(({ result }) => result);
   // The space keeps a directory that starts with `#` from marking a numeric column.
   const headings = ["", ...results.map(({ outputDirectory }) => ` ${outputDirectory}`)];
-  const renderSection = (id: string, title: string, rows: Part[][]): Part =>
-    rows.length > 0 &&
-    markup`<section id="${id}" class="comparison"><h2>${title}</h2>${renderTable(headings, rows)}</section>`;
 
   const settings = alignValues(results.map(getSettings));
   const differing = settings.filter(([, values]) => new Set(values).size > 1);
@@ -110,11 +104,11 @@ export function renderComparison(runs: ComparedRun[]): string {
   );
 
   const body = markup`<header><h1>${results.map(({ verdict }) => verdict).join(" vs. ")}</h1>
-<p>${runs.length} runs ${differingNames.length ? `that differ in ${formatList(differingNames, 5)}` : "with the same settings"}.</p></header><main>
-${renderSection("runs", "Verdicts, and the settings that differ", runRows)}
+<p>${runs.length} runs ${differingNames.length ? `that differ in ${formatList(differingNames, 5)}` : "with the same settings"}.</p></header><main class="comparison">
+${renderSection("runs", "Verdicts, and the settings that differ", renderTable(headings, runRows))}
 <p id="shared" class="note">In every run: ${shared}</p>
-${renderSection("faults", "Rounds and loss for each fault", renderFaultRows(faults, renderOutcome))}
-${renderSection("failover", "Failover: the longest gap between acknowledgements", failoverRows)}
+${renderSection("faults", "Rounds and loss for each fault", renderTable(headings, renderFaultRows(faults, renderOutcome)))}
+${renderSection("failover", "Failover: the longest gap between acknowledgements", renderTable(headings, failoverRows))}
 ${results.map(renderFindings)}</main>`;
   return renderDocument(`xce_test: ${runs.length} runs compared`, body);
 }

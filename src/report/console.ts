@@ -1,14 +1,15 @@
-/** A soak's stdout: a line a round, live progress at a terminal, and the summary last. */
+/** A soak's stdout: one line for each round, a progress line at a terminal, and the summary as the last line. */
 
 import { join } from "node:path";
 import { isatty } from "node:tty";
 import { type ColorName, getColor } from "consola/utils";
-import type { Step, Verdict } from "../checker/verdict.ts";
+import { isFinding, type Step, type Verdict } from "../checker/verdict.ts";
 import { log } from "../platform/log.ts";
 import { writeStdout } from "../platform/output.ts";
 import { wrapForTerminal } from "../platform/terminal.ts";
 import { escapeLine } from "../platform/text.ts";
-import { explainRound, findDecidingRound, formatStatement } from "./explanation.ts";
+import { describeCause, findDecidingRound, formatReplayCommand } from "./cause.ts";
+import { explainRound, formatStatement } from "./explanation.ts";
 import { formatCount, formatCrashPoint, formatDuration, formatRoundFault, formatRoundTitle } from "./format.ts";
 import type { RoundResult, RunResult } from "./result.ts";
 import { formatSummary, summarizeFaults } from "./summary.ts";
@@ -17,7 +18,7 @@ export interface Progress {
   roundNumber: number;
   /** Absent under `--duration`. */
   roundCount?: number;
-  /** Of `--duration`; not positive without one, or during the last round. */
+  /** The time that is left of `--duration`. It is zero or negative without that flag, and once the time is up. */
   remainingMs: number;
   fault: string;
   step: Step;
@@ -48,15 +49,16 @@ const stepDescriptions: Record<Step, string> = {
 const eraseLine = "\r\x1b[K";
 
 function formatFaultTable(result: RunResult): string[] {
-  const rows = summarizeFaults(result).map(({ fault, rounds, findingCount }) => [fault, rounds.length, findingCount]);
-  const width = Math.max(5, ...rows.map(([fault]) => String(fault).length));
-  return [["fault", "rounds", "with a finding"], ...rows].map(
-    ([fault, roundCount, findingCount]) =>
-      `${String(fault).padEnd(width)}  ${String(roundCount).padStart(6)}  ${String(findingCount).padStart(14)}`,
-  );
+  const summaries = summarizeFaults(result);
+  const width = Math.max(5, ...summaries.map(({ fault }) => fault.length));
+  const rows = summaries.map(({ fault, rounds, findingCount, uncertainCount }) => {
+    const counts = `${String(rounds.length).padStart(6)}  ${String(findingCount).padStart(14)}`;
+    return `${fault.padEnd(width)}  ${counts}${uncertainCount ? ` (and ${uncertainCount} uncertain)` : ""}`;
+  });
+  return [`${"fault".padEnd(width)}  rounds  with a finding`, ...rows];
 }
 
-/** The lines between the last round and the summary, unescaped. */
+/** Returns the lines between the last round and the summary. They are not yet escaped. */
 export function formatResultLines(result: RunResult, hasReport: boolean): string[] {
   const { outputDirectory, notTested } = result;
   const lines = [...result.errors];
@@ -64,9 +66,11 @@ export function formatResultLines(result: RunResult, hasReport: boolean): string
   const statements = round ? explainRound(result, round) : [];
   if (round && statements.length)
     lines.push(
-      `${round.verdict} in ${formatRoundTitle(round)}:`,
+      `${round.verdict} in ${describeCause(result, round)}:`,
       ...statements.map((statement) => `  ${formatStatement(statement)}`),
     );
+  const replayCommand = round && isFinding(round.verdict) && formatReplayCommand(result, round);
+  if (replayCommand) lines.push(`repeat: ${replayCommand}`);
   const lostIds = round?.anomalies.find(({ kind }) => kind === "lost")?.jobs.map(({ id }) => id) ?? [];
   if (lostIds.length) {
     const ellipsis = lostIds.length > 5 ? " …" : "";
@@ -77,7 +81,7 @@ export function formatResultLines(result: RunResult, hasReport: boolean): string
   if (names.length < notTested.length) names.push(formatCount(notTested.length - names.length, "crash site"));
   if (names.length) lines.push(`not tested: ${names.join(", ")}`);
   lines.push(...result.advice);
-  // Of a cluster that never served, the reason quotes at most the last lines of one log.
+  // If the cluster never acknowledged a job, the cause is in its logs, of which the reason quotes only a few lines.
   if (result.cluster.driver === "sandbox" && result.totals.acked === 0)
     lines.push(`logs: ${join(outputDirectory, "cluster/")}`);
   return hasReport ? [...lines, `report: ${join(outputDirectory, "report.html")}`] : lines;
@@ -85,7 +89,7 @@ export function formatResultLines(result: RunResult, hasReport: boolean): string
 
 /** Escapes and wraps a line of `formatResultLines`. A command or a path that may be copied is not wrapped. */
 export function formatConsoleLine(line: string, { advice }: RunResult): string {
-  const isCopyable = advice.includes(line) || /^(report|logs): /.test(line);
+  const isCopyable = advice.includes(line) || /^(report|logs|repeat): /.test(line);
   return isCopyable ? escapeLine(line) : wrapForTerminal(escapeLine(line));
 }
 
@@ -102,11 +106,9 @@ export class ConsoleReporter {
   }
 
   showStart({ cluster, faults, seed, outputDirectory }: RunResult): void {
-    const isExternal = cluster.driver === "control";
-    const reference = cluster.driver === "reference" && "a private reference cluster";
-    const defect = reference && cluster.settings.defect ? ` with ${cluster.settings.defect}` : "";
-    const target = reference || (isExternal && cluster.url) || cluster.name;
-    const line = `soaking ${target}${defect}: faults=${faults} seed=${seed} out=${outputDirectory}`;
+    const defect = cluster.settings.defect ? ` with ${cluster.settings.defect}` : "";
+    const target = cluster.driver === "reference" ? `a private reference cluster${defect}` : cluster.name;
+    const line = `soaking ${target}: faults=${faults} seed=${seed} out=${outputDirectory}`;
     this.#writeLine(wrapForTerminal(escapeLine(line)));
     this.#isCrashPointPending = faults.includes("crash-point");
   }
@@ -152,7 +154,7 @@ export class ConsoleReporter {
     clearInterval(this.#progressTimer);
     for (const line of formatResultLines(result, hasReport)) this.#writeLine(formatConsoleLine(line, result));
     await this.#pendingWrites;
-    // Where stdout goes to a file, someone may be watching only stderr.
+    // If stdout is redirected, the user may see only stderr, so the reason for an ERROR goes there too.
     if (result.verdict === "ERROR" && !this.#isTerminal) log.error(escapeLine(result.reason));
     this.#writeLine(this.#colorize(result.verdict, formatSummary(result)));
     await this.#pendingWrites;

@@ -3,7 +3,7 @@
 import type { AcknowledgementRange } from "../checker/check-result.ts";
 import type { UnsyncedFile } from "../disk/actions.ts";
 import { describeAnomaly } from "./anomalies.ts";
-import { findNearestFault, formatAckTime, formatFaultReference, getPrecedingFaults } from "./fault-timing.ts";
+import { findCausingRounds } from "./cause.ts";
 import {
   capitalize,
   formatAddress,
@@ -12,23 +12,26 @@ import {
   formatList,
   formatNodes,
   formatNumber,
+  formatRoundReference,
 } from "./format.ts";
 import type { RoundAnomaly, RoundResult, RunResult } from "./result.ts";
-import { describeOverlaps, findPrimaryOverlaps } from "./roles.ts";
+import {
+  describeOverlaps,
+  findPrimaryOverlaps,
+  formatAckTime,
+  formatFaultReference,
+  getPrecedingFaults,
+} from "./timing.ts";
 
-/** `text` is unescaped. Backticks mark paths and sites. */
+/** `text` is not yet escaped. The page sets the parts between backticks as code. */
 export interface Statement {
   label: string;
   text: string;
 }
 
-/** As plain text. An assumption would read as a fact without its label. */
+/** Formats a statement as plain text. Only an assumption keeps its label, since it would otherwise read as a fact. */
 export const formatStatement = ({ label, text }: Statement): string =>
   label === "Assumption" ? `${label}: ${text}` : text;
-
-/** The first round that has the run's verdict, unless that is PASS or came from outside any round. */
-export const findDecidingRound = ({ verdict, rounds }: RunResult): RoundResult | undefined =>
-  verdict === "PASS" ? undefined : rounds.find((round) => round.verdict === verdict);
 
 function formatPositions({ firstPosition, lastPosition = firstPosition }: AcknowledgementRange): string {
   if (firstPosition === undefined) return "";
@@ -66,21 +69,26 @@ function explainAnomaly(result: RunResult, round: RoundResult, anomaly: RoundAno
     const text = `${capitalize(subject)} acknowledged ${jobs}${formatPositions(range)}, ${time}.`;
     statements.push({ label: "Acknowledged", text });
   }
-  const lastAckedAt = Math.max(...acknowledgements.map((range) => range.lastAckedAt));
-  const nearest = acknowledgements.length ? findNearestFault(intervals, lastAckedAt) : undefined;
-  if (nearest && nearest.round !== round && nearest.relation !== "before") {
-    const text = `The anomaly showed only after ${formatFaultReference(round)}; the cause may be ${formatFaultReference(nearest.round)}.`;
-    statements.push({ label: "Detected", text });
-  }
   if (kind === "lost" || kind === "diverged" || kind === "corrupted")
     statements.push({ label: "Copies", text: describeHolders(result, round, anomaly) });
   return statements;
 }
 
+/** Returns no statement if the fault of `round` itself is the cause. */
+function explainCause(result: RunResult, round: RoundResult): Statement[] {
+  const [first, ...laterRounds] = findCausingRounds(result, round);
+  if (first === round) return [];
+  const detection = `The anomaly showed only in ${formatRoundReference(round)}`;
+  const text = laterRounds.length
+    ? `${detection}, and the cause is uncertain: it may be ${formatFaultReference(first)}, or a later fault.`
+    : `${detection}, but its cause is ${formatFaultReference(first)}.`;
+  return [{ label: "Cause", text }];
+}
+
 export const formatSyncAge = ({ msSinceSync }: UnsyncedFile): string =>
   msSinceSync === undefined ? "never synced" : `last synced ${formatDuration(msSinceSync)} earlier`;
 
-/** Of the faults' files, those of the primary and the shared directory come first, and then the largest. */
+/** Lists the files of the primary and of the shared directory before those of followers, and larger files first. */
 export function listUnsyncedFiles({ actions, primary }: RoundResult): UnsyncedFile[] {
   const isOnFollower = ({ node }: UnsyncedFile): number => Number(node !== undefined && node !== primary);
   return actions
@@ -118,10 +126,11 @@ function explainDisk(round: RoundResult): Statement[] {
   return statements;
 }
 
-/** What `round.reason` does not say. Empty for a round that passed. */
+/** Returns the details that `round.reason` lacks, or nothing for a round that passed. */
 export function explainRound(result: RunResult, round: RoundResult): Statement[] {
   if (round.verdict === "PASS") return [];
   const statements = round.anomalies.flatMap((anomaly) => explainAnomaly(result, round, anomaly));
+  statements.push(...explainCause(result, round));
   if (round.missing > 0) {
     const text = `${formatCount(round.missing, "acknowledged job")} could not be found while the cluster was not healthy. That is not counted as a loss, since an absent node may have a copy.`;
     statements.push({ label: "Missing", text });
@@ -129,6 +138,7 @@ export function explainRound(result: RunResult, round: RoundResult): Statement[]
   const overlaps = findPrimaryOverlaps(result).filter(
     ({ startedAt }) => startedAt >= round.startedAt && startedAt <= round.endedAt,
   );
-  if (overlaps.length) statements.push({ label: "Primaries", text: describeOverlaps(overlaps) });
+  if (overlaps.length)
+    statements.push({ label: "Primaries", text: describeOverlaps(overlaps, formatRoundReference(round)) });
   return [...statements, ...explainDisk(round)];
 }

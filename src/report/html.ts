@@ -1,8 +1,14 @@
 /** report.html: one page that needs no other file and no network. */
 
-import { quoteShellWord } from "../platform/shell.ts";
-import { findDecidingRound } from "./explanation.ts";
-import { formatCount, formatDuration, formatList, formatNumber, formatRoundFault, formatRoundTitle } from "./format.ts";
+import { describeCause, findDecidingRound, formatReplayCommand } from "./cause.ts";
+import {
+  formatCount,
+  formatDuration,
+  formatList,
+  formatNumber,
+  formatRoundFault,
+  formatRoundReference,
+} from "./format.ts";
 import { joinLines, type Markup, markup, type Part } from "./markup.ts";
 import {
   formatFailoverRange,
@@ -10,6 +16,8 @@ import {
   formatSystem,
   getVerdictClass,
   renderDocument,
+  renderFaultVerdict,
+  renderSection,
   renderSentence,
   renderTable,
   renderVerdict,
@@ -38,7 +46,7 @@ function renderHeadline(result: RunResult): Markup {
     return markup`All ${formatNumber(totals.acked)} acknowledged jobs were found again, through ${formatCount(totals.rounds, "fault")}${restart}.`;
   }
   const round = findDecidingRound(result);
-  return markup`${round && markup`In <a href="#rounds">${formatRoundTitle(round)}</a> (${formatRoundFault(round)}): `}${round?.reason ?? reason}.`;
+  return markup`${round && `In ${describeCause(result, round)}: `}${round?.reason ?? reason}.`;
 }
 
 function renderSystem(result: RunResult): Markup {
@@ -51,28 +59,26 @@ function renderSystem(result: RunResult): Markup {
 function renderTotals(result: RunResult): Markup {
   const fields = { ...getSummaryFields(result), failover: formatFailoverRange(result.rounds) || "none" };
   const rows = Object.entries(fields).map(([name, value]: [string, number | string]) => {
-    const isAlarming = (name === "lost" || name === "missing") && value !== 0;
-    return markup`<dt${isAlarming && markup` class="verdict data-loss"`}>${typeof value === "number" ? formatNumber(value) : value}</dt><dd><b>${name}:</b> ${termDefinitions[name]}</dd>\n`;
+    const isNonzeroLoss = (name === "lost" || name === "missing") && value !== 0;
+    return markup`<dt${isNonzeroLoss && markup` class="verdict data-loss"`}>${typeof value === "number" ? formatNumber(value) : value}</dt><dd><b>${name}:</b> ${termDefinitions[name]}</dd>\n`;
   });
   return markup`<dl id="totals">${rows}</dl>`;
 }
 
 function renderTested(result: RunResult): Part {
-  const rows = summarizeFaults(result).map(({ fault, rounds, findingCount, verdict }) => ({
-    verdict,
-    cells: [
-      fault,
-      rounds.length,
-      formatSubmitRateRange(rounds),
-      formatFailoverRange(rounds),
-      [renderVerdict(verdict), findingCount > 0 && ` in ${findingCount} of ${rounds.length}`],
-    ],
-  }));
+  const rows = summarizeFaults(result).map((summary) => {
+    const { fault, rounds, verdict } = summary;
+    const outcome = verdict === "PASS" ? renderVerdict(verdict) : renderFaultVerdict(summary);
+    return {
+      verdict,
+      cells: [fault, rounds.length, formatSubmitRateRange(rounds), formatFailoverRange(rounds), outcome],
+    };
+  });
   const sites = result.crashSites.filter(({ isTested }) => isTested).map(({ site }) => `\`${site}\``);
   const siteNote =
     sites.length > 0 && markup`<p class="note">Crash sites: ${renderSentence(formatList(sites, 40))}.</p>`;
   const table = renderTable(["Fault", "#Rounds", "#Acked / s at the fault", "#Failover", "Verdict"], rows);
-  return rows.length > 0 && markup`<section id="tested"><h2>What was tested</h2>${table}${siteNote}</section>`;
+  return renderSection("tested", "What was tested", [table, siteNote]);
 }
 
 function renderNotTested({ notTested, notTestedReasons }: RunResult): Markup {
@@ -84,7 +90,7 @@ function renderNotTested({ notTested, notTestedReasons }: RunResult): Markup {
 <li>Any other fault that this run did not inject; <code>xce_test faults</code> lists them all.</li></ul></section>`;
 }
 
-function renderRoundTable(rounds: RoundResult[], maxFailoverMs: number): Markup {
+function renderRoundTable(rounds: RoundResult[], maxFailoverMs: number): Part {
   const rows = rounds.map((round) => {
     const { number, verdict, failoverMs, crashPoint } = round;
     const title = round.isClosingRestart ? "closing" : number;
@@ -104,8 +110,8 @@ function renderRoundTable(rounds: RoundResult[], maxFailoverMs: number): Markup 
   return renderTable(["Round", "Fault", "Verdict", "#Acked", "#Checked", "#Failover", "Notes"], rows);
 }
 
-/** In a long run, the rounds that did not pass stand alone, above the full list. */
-function renderRounds({ rounds }: RunResult): Markup {
+/** For a long run, the full list is collapsed, under the rounds that did not pass. */
+function renderRounds({ rounds }: RunResult): Part {
   const slowestRounds = rounds.toSorted((a, b) => (b.failoverMs ?? 0) - (a.failoverMs ?? 0)).slice(0, 3);
   const maxFailoverMs = slowestRounds[0]?.failoverMs ?? 0;
   const fullTable = renderRoundTable(rounds, maxFailoverMs);
@@ -120,32 +126,36 @@ function renderRounds({ rounds }: RunResult): Markup {
 
 function renderFinding(result: RunResult, round: RoundResult): Markup {
   const { verdict, reason } = round;
-  const summary = markup`${renderVerdict(verdict)} in ${formatRoundTitle(round)} (${formatRoundFault(round)}): ${reason}`;
+  const summary = markup`${renderVerdict(verdict)} in ${describeCause(result, round)}: ${reason}`;
   return markup`<details class="finding ${getVerdictClass(verdict)}"><summary>${summary}</summary>
 ${renderExplanation(result, round)}${renderEvidence(result, round, { maxRowCount: 10, maxLogLength: 12_000 })}</details>`;
 }
 
-/** The first round of each other fault and verdict, with less detail, so that the page stays small under `--keep-going`. */
+/** Shows only the first round of each other fault and verdict, so that the page stays small under `--keep-going`. */
 function renderOtherFindings(result: RunResult, decidingRound?: RoundResult): Part {
   const failedRounds = result.rounds.filter(({ verdict }) => verdict !== "PASS");
   const sections = [...Map.groupBy(failedRounds, ({ fault, verdict }) => `${fault} ${verdict}`).values()]
     .flatMap(([round]) => (round && round !== decidingRound ? round : []))
     .slice(0, 12)
     .map((round) => renderFinding(result, round));
-  return (
-    sections.length > 0 &&
-    markup`<section id="other-findings"><h2>Other rounds that did not pass</h2>${sections}</section>`
-  );
+  return renderSection("other-findings", "Other rounds that did not pass", sections);
 }
 
 function renderCommands(result: RunResult, round?: RoundResult): Markup {
-  const replay = `xce_test replay ${quoteShellWord(result.outputDirectory)}`;
-  const roundCommand =
-    round &&
-    markup`<p>That round alone; add <code>--repeat 10</code> to count how often it recurs${result.cluster.driver === "sandbox" && markup`, and <code>--set NAME=VALUE</code> to try a fix`}:</p><pre>${replay} --round ${round.number}</pre>`;
-  return markup`<section id="replay"><h2>To repeat this run</h2>${roundCommand}
-<p>Every round, from the saved plan:</p><pre>${replay}</pre><p>The original command, with its seed:</p><pre>${result.command}</pre>
-${result.advice.length > 0 && markup`<p>What the run left behind:</p><pre>${joinLines(result.advice)}</pre>`}
+  const fix = result.cluster.driver === "sandbox" ? ", and `--set NAME=VALUE` to try a fix" : "";
+  const commands: [caption: string, lines: (string | undefined)[]][] = [
+    [
+      `Only the finding. Add \`--repeat 10\` to count how often it recurs${fix}:`,
+      [round && formatReplayCommand(result, round)],
+    ],
+    ["Every round, from the saved plan:", [formatReplayCommand(result)]],
+    ["The original command, with its seed:", [result.command]],
+    ["What the run left behind:", result.advice],
+  ];
+  const blocks = commands.map(
+    ([caption, lines]) => lines[0] && markup`<p>${renderSentence(caption)}</p><pre>${joinLines(lines)}</pre>\n`,
+  );
+  return markup`<section id="replay"><h2>To repeat this run</h2>${blocks}
 <p class="note">Started ${new Date(result.startedAt).toISOString()} with the seed ${result.seed}, and ran for ${formatDuration(result.endedAt - result.startedAt)}.
 The seed fixes the faults, not the cluster's elections.</p></section>`;
 }
@@ -154,9 +164,11 @@ export function renderHtmlReport(result: RunResult): string {
   const { verdict, errors, rounds } = result;
   const round = findDecidingRound(result);
   const explanation = round && renderExplanation(result, round);
-  const errorList =
-    errors.length > 0 &&
-    markup`<section id="errors"><h2>Errors outside any round</h2><pre>${joinLines(errors)}</pre></section>`;
+  const errorList = renderSection(
+    "errors",
+    "Errors outside any round",
+    errors.length > 0 && markup`<pre>${joinLines(errors)}</pre>`,
+  );
   const checkedRound = round ?? rounds.findLast(({ replicas }) => replicas.length > 0);
   const evidence = checkedRound && renderEvidence(result, checkedRound, { maxRowCount: 200, maxLogLength: 100_000 });
   const [tested, notTested] = [renderTested(result), renderNotTested(result)];
@@ -166,9 +178,9 @@ export function renderHtmlReport(result: RunResult): string {
   const body = markup`<header class="${getVerdictClass(verdict)}"><h1>${verdict}</h1><p>${renderHeadline(result)}</p>${renderSystem(result)}</header>
 <main><div id="overview" class="columns ${getVerdictClass(verdict)}">${overview}</div>
 ${result.totals.acked > 0 && renderTimeline(result)}
-${checkedRound && evidence?.[0] && markup`<section id="evidence"><h2>Jobs by replica, after ${checkedRound.isClosingRestart && "the "}${formatRoundTitle(checkedRound)}</h2>${evidence}</section>`}
+${checkedRound && renderSection("evidence", `Jobs by replica, after ${formatRoundReference(checkedRound)}`, evidence)}
 ${renderOtherFindings(result, round)}
-${rounds.length > 0 && markup`<section id="rounds"><h2>Rounds</h2>${renderRounds(result)}</section>`}
+${renderSection("rounds", "Rounds", renderRounds(result))}
 ${explanation && markup`<div class="columns">${tested}${notTested}</div>`}
 ${renderCommands(result, round)}</main>`;
   return renderDocument(`${verdict}: xce_test soak of ${formatSystem(result)}`, body);

@@ -2,7 +2,7 @@
 
 import { isFinding, type Verdict } from "../checker/verdict.ts";
 import { explainRound, formatStatement } from "./explanation.ts";
-import { formatCrashPoint, formatRoundTitle } from "./format.ts";
+import { formatCrashPoint, formatRoundTitle, sumBy } from "./format.ts";
 import { joinLines, type Markup, markup } from "./markup.ts";
 import type { RoundResult, RunResult } from "./result.ts";
 import { formatSummary } from "./summary.ts";
@@ -62,7 +62,7 @@ export function renderJunitReport(result: RunResult): string {
   }
   const countElements = (name: string): number =>
     testCases.filter((testCase) => getElementName(testCase) === name).length;
-  const seconds = formatSeconds(testCases.reduce((sum, { durationMs }) => sum + durationMs, 0));
+  const seconds = formatSeconds(sumBy(testCases, ({ durationMs }) => durationMs));
   const totals = markup`tests="${testCases.length}" failures="${countElements("failure")}" errors="${countElements("error")}" time="${seconds}"`;
   return markup`<?xml version="1.0" encoding="UTF-8"?>
 <testsuites ${totals}>

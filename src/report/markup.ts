@@ -18,9 +18,9 @@ function renderPart(part: Part): string {
   return escapeLine(String(part)).replace(/[&<>"']/g, (character) => `&#${character.charCodeAt(0)};`);
 }
 
-/** A template in which everything that is put in stays text, unless it came from another such template. */
+/** A template tag that escapes each interpolated value, unless that value is already `Markup`. */
 export const markup = (strings: TemplateStringsArray, ...parts: Part[]): Markup =>
   new Markup(strings.reduce((text, literal, index) => text + renderPart(parts[index - 1]) + literal));
 
-/** `markup` would escape the line breaks. */
-export const joinLines = (lines: string[]): Markup => new Markup(lines.map(renderPart).join("\n"));
+/** Escapes each line and joins them. Interpolating the joined text would escape its line breaks too. */
+export const joinLines = (lines: Part[]): Markup => new Markup(lines.map(renderPart).join("\n"));

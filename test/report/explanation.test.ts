@@ -2,8 +2,8 @@ import { describe, expect, test } from "vitest";
 import { formatResultLines } from "../../src/report/console.ts";
 import { explainRound } from "../../src/report/explanation.ts";
 import { renderJunitReport } from "../../src/report/junit.ts";
-import { findPrimaryOverlaps } from "../../src/report/roles.ts";
 import { formatSummary } from "../../src/report/summary.ts";
+import { findPrimaryOverlaps } from "../../src/report/timing.ts";
 import {
   createAnomaly,
   createLossRound,
@@ -31,7 +31,7 @@ describe("the explanation", () => {
   test.for([
     [3100, 4000, "while the isolate-primary of round 1 was in place, 100 ms to 1.0 s after its injection", true],
     [5010, 5040, "10 ms to 40 ms after the isolate-primary of round 1 was reverted", true],
-    [2000, 2000, "1.0 s before the isolate-primary of round 1", false],
+    [2000, 2000, "1.0 s before the isolate-primary of round 1", true],
     [
       2000,
       12_999,
@@ -46,7 +46,7 @@ describe("the explanation", () => {
         createLossRound(2, { anomalies: [createAnomaly(first, last)] }),
       ]);
       expect(text).toContain(`, ${expected}.`);
-      expect(text.includes("the cause may be the isolate-primary of round 1")).toBe(isEarlierCause);
+      expect(text.includes("it may be the isolate-primary of round 1")).toBe(isEarlierCause);
     },
   );
 
@@ -154,7 +154,7 @@ test("two primaries overlap, and a handover seen in one poll does not", () => {
   expect([findOverlaps(10), findOverlaps(30)]).toEqual([[], [{ nodes: [1, 2], startedAt: 10, endedAt: 30 }]]);
   const roleChanges = [1, 3].map((node) => ({ at: originAt + 8000, node, role: "primary" }));
   expect(explainLastRound([createLossRound(1)], { roleChanges })).toContain(
-    "Nodes 1 and 3 reported themselves primary at the same time, for 2.0 s in all.",
+    "Nodes 1 and 3 reported themselves primary at the same time, for 2.0 s in round 1.",
   );
 });
 

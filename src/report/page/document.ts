@@ -1,10 +1,10 @@
-/** What report.html and comparison.html share. */
+/** The elements that every page shares. */
 
-import type { Verdict } from "../../checker/verdict.ts";
+import { isFinding, type Verdict } from "../../checker/verdict.ts";
 import { formatCount, formatDuration, formatNumber } from "../format.ts";
 import { Markup, markup, type Part } from "../markup.ts";
 import type { RoundResult, RunResult } from "../result.ts";
-import { getFailoverTimesMs } from "../summary.ts";
+import { type FaultSummary, getFailoverTimesMs } from "../summary.ts";
 import pageStyle from "./page.css" with { type: "text" };
 
 export const getVerdictClass = (verdict: Verdict): string => verdict.toLowerCase().replace(" ", "-");
@@ -12,12 +12,26 @@ export const getVerdictClass = (verdict: Verdict): string => verdict.toLowerCase
 export const renderVerdict = (verdict: Verdict): Markup =>
   markup`<b class="verdict ${getVerdictClass(verdict)}">${verdict}</b>`;
 
-/** Text between backticks is set as code. */
+/** The verdict of a fault, and the number of its rounds that had that verdict or caused it. */
+export function renderFaultVerdict({ verdict, rounds, findingCount, uncertainCount }: FaultSummary): Markup {
+  const count = isFinding(verdict) ? findingCount : rounds.filter((round) => round.verdict === verdict).length;
+  const counts = [count && `in ${count}`, uncertainCount && `possibly in ${uncertainCount}`].filter(Boolean);
+  return markup`${renderVerdict(verdict)} ${counts.join(", and ") || "in 0"} of ${rounds.length}`;
+}
+
+/** Returns nothing if `content` is empty. */
+export function renderSection(id: string, title: Part, content: Part): Part {
+  const body = markup`${content}`;
+  return body.text !== "" && markup`<section id="${id}"><h2>${title}</h2>${body}</section>\n`;
+}
+
+/** Sets the text between backticks as code. */
 export const renderSentence = (text: string): Markup =>
   markup`${text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? markup`<code>${part}</code>` : part))}`;
 
-/** A heading that starts with `#` is a numeric column. */
-export function renderTable(headings: string[], rows: (Part[] | { cells: Part[]; verdict?: Verdict })[]): Markup {
+/** A heading that starts with `#` marks a numeric column. Returns nothing if there are no rows. */
+export function renderTable(headings: string[], rows: (Part[] | { cells: Part[]; verdict?: Verdict })[]): Part {
+  if (rows.length === 0) return undefined;
   const getAttribute = (index: number): Part => headings[index]?.startsWith("#") && markup` class="number"`;
   const headingCells = headings.map(
     (heading, index) => markup`<th${getAttribute(index)}>${heading.replace(/^#/, "")}</th>`,
@@ -46,13 +60,15 @@ export const formatSubmitRateRange = (rounds: RoundResult[]): string =>
     (rate) => formatNumber(Math.round(rate)),
   );
 
-/** Such as "etcd 3.4.16, 1 node". A server's version line often names the system itself. */
+/** Such as "etcd 3.4.16, 1 node". A server's version line often names the system itself, which is not repeated. */
 export function formatSystem({ cluster: { driver, name, system = name, version = "", nodes } }: RunResult): string {
   const title = driver === "reference" ? "Reference cluster" : system;
   const release = version.toLowerCase().includes(title.toLowerCase())
     ? version.replace(/:? (version:? |v=?(?=\d))/i, " ")
     : `${title} ${version}`.trim();
-  return nodes.length ? `${release}, ${formatCount(nodes.length, "node")}` : release;
+  // "stdio adapter" does not say which system was tested, and the name of its cluster file usually does.
+  const isAdapterFile = system.endsWith(" adapter") && !/^masters$|:/.test(name);
+  return `${isAdapterFile ? `${name}: ` : ""}${release}${nodes.length ? `, ${formatCount(nodes.length, "node")}` : ""}`;
 }
 
 export const renderDocument = (title: string, body: Markup): string =>

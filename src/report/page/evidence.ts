@@ -4,10 +4,10 @@ import type { ReplicaSummary } from "../../checker/check-result.ts";
 import type { NodeLog } from "../../cluster/cluster.ts";
 import { maskSecrets } from "../../platform/secrets.ts";
 import { explainRound, formatSyncAge, listUnsyncedFiles } from "../explanation.ts";
-import { formatAckTime, getPrecedingFaults } from "../fault-timing.ts";
 import { formatAddress, formatNumber } from "../format.ts";
 import { joinLines, type Markup, markup, type Part } from "../markup.ts";
 import type { RoundResult, RunResult } from "../result.ts";
+import { formatAckTime, getPrecedingFaults } from "../timing.ts";
 import { renderSentence, renderTable } from "./document.ts";
 
 const replicaStates: Record<ReplicaSummary["state"], string> = {
@@ -36,7 +36,7 @@ function renderReplicas({ replicas, anomalies, verdict }: RoundResult): Part {
     const cells = [`node ${node}`, isPrimary ? "primary" : "follower", ...counts, address, outcome];
     return { cells, verdict: kinds.length ? verdict : undefined };
   });
-  return rows.length > 0 && renderTable(["Replica", "Role", "#Stored", "#Acked, absent", "Address", "Check"], rows);
+  return renderTable(["Replica", "Role", "#Stored", "#Acked, absent", "Address", "Check"], rows);
 }
 
 function renderJobIds(result: RunResult, round: RoundResult, maxCount: number): Markup[] {
@@ -72,7 +72,7 @@ ${renderTable(["Node", "File", "#Bytes", "Sync"], rows)}</details>`
   );
 }
 
-/** Keeps both ends of a long log: it starts just before the fault, and ends at the check. */
+/** Keeps both ends of a long log, since it starts just before the fault and ends at the check. */
 function truncateLog(text: string, maxLength: number): string {
   // Secrets are masked first, so that the cut cannot leave half of one.
   const masked = maskSecrets(text).trimEnd();
@@ -91,7 +91,6 @@ function renderLogs(logs: NodeLog[], maxTotalLength: number): Markup[] {
   });
 }
 
-/** The sections for which the round has any content. */
 export function renderEvidence(
   result: RunResult,
   round: RoundResult,
@@ -102,5 +101,5 @@ export function renderEvidence(
     round.verdict !== "PASS" && renderUnsyncedFiles(round, maxRowCount),
     ...renderJobIds(result, round, maxRowCount),
     ...renderLogs(round.logs, maxLogLength),
-  ].filter(Boolean);
+  ];
 }

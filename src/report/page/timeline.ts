@@ -3,12 +3,11 @@
 import plotLibrary from "uplot/dist/uPlot.iife.min.js" with { type: "text" };
 import plotStyle from "uplot/dist/uPlot.min.css" with { type: "text" };
 import { escapeLine } from "../../platform/text.ts";
-import { findDecidingRound } from "../explanation.ts";
-import { type FaultInterval, getFaultIntervals } from "../fault-timing.ts";
+import { findDecidingRound } from "../cause.ts";
 import { findNodeNumber, formatNumber, formatRoundTitle, getFaultName } from "../format.ts";
 import { Markup, markup } from "../markup.ts";
 import type { RunResult } from "../result.ts";
-import { describeOverlaps, findPrimaryOverlaps } from "../roles.ts";
+import { describeOverlaps, type FaultInterval, findPrimaryOverlaps, getFaultIntervals } from "../timing.ts";
 import plotScript from "./plot.js" with { type: "text" };
 
 /** Seconds from the start of the run. */
@@ -26,7 +25,10 @@ interface PlotData {
 
 const roundToThreeDigits = (value: number): number => Number(value.toPrecision(3));
 
-/** From the round's load, or an earlier acknowledgement of an anomalous job, to its last role change or acknowledgement. */
+/**
+ * Returns the times that a zoom to a round shows. They start with its load, or with an earlier acknowledgement of an
+ * affected job, and end with its last role change or acknowledgement.
+ */
 function getRoundExtent(
   { timeline, roleChanges }: RunResult,
   { round, injectedAt, revertedAt }: FaultInterval,
@@ -142,7 +144,7 @@ ${round?.actions[0] && markup`<button data-round="${round.number}">Zoom to ${for
 <p class="key">${["primary", "follower", "starting", "down"].map((role) => renderKey(role, role))}${overlaps.length > 0 && renderKey("overlap", "several primaries")}${renderKey("action", "fault on that node")}
 ${renderKey("band", "fault in place")}${data.faults.some(({ isFailed }) => isFailed) && renderKey("band failed", "in a round that did not pass")}
 ${data.anomalies.length > 0 && renderKey("anomaly", "when the affected jobs were acknowledged")}</p>
-${overlaps.length > 0 && markup`<p id="overlaps" class="note">${describeOverlaps(overlaps)} That alone is no anomaly: a deposed primary may not know it yet.</p>`}
+${overlaps.length > 0 && markup`<p id="overlaps" class="note">${describeOverlaps(overlaps, "the entire run")} That alone is no anomaly: a deposed primary may not know it yet.</p>`}
 <p class="note">Roles are as last polled. Latency is the mean in green and the maximum in gray. The load stops during each check.</p></section>
 <style>${new Markup(plotStyle)}</style><script type="application/json" id="data">${new Markup(json.replaceAll("<", "\\u003c"))}</script>
 <script>${new Markup(plotLibrary)}</script><script type="module">${new Markup(plotScript)}</script>`;
