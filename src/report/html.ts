@@ -145,7 +145,7 @@ function renderCommands(result: RunResult, round?: RoundResult): Markup {
   const fix = result.cluster.driver === "sandbox" ? ", and `--set NAME=VALUE` to try a fix" : "";
   const commands: [caption: string, lines: (string | undefined)[]][] = [
     [
-      `Only the finding. Add \`--repeat 10\` to count how often it recurs${fix}:`,
+      `Only the rounds that led to the verdict. Add \`--repeat 10\` to count how often it recurs${fix}:`,
       [round && formatReplayCommand(result, round)],
     ],
     ["Every round, from the saved plan:", [formatReplayCommand(result)]],

@@ -1,46 +1,18 @@
-/**
- * `result.json`, format version 1. Every report is rendered from this alone. Times are epoch milliseconds, and the bounds
- * keep a foreign file from exhausting time or memory.
- */
+/** `result.json`, format version 1. Every report is rendered from this file alone. Times are epoch milliseconds. */
 
 import * as v from "valibot";
-import { anomalyKinds } from "../checker/anomalies.ts";
+import { anomalySchema, replicaSchema } from "../checker/check-result.ts";
 import { type Verdict, verdicts } from "../checker/verdict.ts";
 import type { ActionType } from "../cluster/cluster.ts";
 import { diskEffectSchema } from "../disk/actions.ts";
+import { count, createList, flag, text, time } from "../platform/schema.ts";
+import { maskSecrets } from "../platform/secrets.ts";
 
-const text = v.string();
-const flag = v.optional(v.boolean());
-const count = v.pipe(v.number(), v.safeInteger(), v.minValue(0));
-/** Epoch milliseconds up to the year 2286, or a duration. A clock step can make a duration negative. */
-const time = v.pipe(v.number(), v.minValue(-1e13), v.maxValue(1e13));
+/** Text that may quote a user, a server or a command. Parsing masks its credentials. Plain `text` is for identifiers. */
+const message = v.pipe(text, v.transform(maskSecrets));
 const verdict = v.picklist(Object.keys(verdicts) as Verdict[]);
-const createList = <Item>(item: v.GenericSchema<Item>, maxLength = 1000): v.GenericSchema<Item[]> =>
-  v.pipe(v.array(item), v.maxLength(maxLength));
 const nodeNumber = v.pipe(count, v.maxValue(1000));
 const nodeNumbers = createList(nodeNumber);
-
-const anomaly = v.object({
-  kind: v.picklist(anomalyKinds),
-  count,
-  /** The nodes that show it. */
-  nodes: nodeNumbers,
-  addresses: createList(text),
-  holders: createList(v.object({ address: text, count })),
-  acknowledgements: createList(
-    v.object({
-      address: v.optional(text),
-      count,
-      firstAckedAt: time,
-      lastAckedAt: time,
-      firstPosition: v.optional(text),
-      lastPosition: v.optional(text),
-    }),
-  ),
-  jobs: createList(
-    v.object({ id: text, ackedAt: v.optional(time), ackedBy: v.optional(text), position: v.optional(text) }),
-  ),
-});
 
 const action = v.object({
   // Only displayed, so an action that a later release adds to format version 1 still opens.
@@ -65,10 +37,10 @@ const round = v.object({
   primary: v.optional(nodeNumber),
   verdict,
   /** Empty for a PASS. */
-  reason: text,
+  reason: message,
   /** The fault had nothing to act on, as with a site that was not reached again. The reason is in `notes`. */
   isSkipped: flag,
-  notes: createList(text),
+  notes: createList(message),
   startedAt: time,
   endedAt: time,
   actions: createList(action),
@@ -84,28 +56,20 @@ const round = v.object({
   lost: count,
   /** Jobs absent from a cluster that was not healthy. They are not called lost, and are in no anomaly. */
   missing: count,
-  anomalies: createList(anomaly, 20),
-  replicas: createList(
-    v.object({
-      node: nodeNumber,
-      address: text,
-      isPrimary: v.boolean(),
-      state: v.picklist(["compared", "lagging", "down", "unreadable", "exempt"]),
-      jobCount: v.optional(count),
-      missingCount: v.optional(count),
-    }),
-  ),
-  /** Masked, and only for a round that did not pass. */
-  logs: createList(v.object({ node: nodeNumber, name: v.optional(text), text })),
+  /** `nodes` has the numbers of the anomaly's `addresses`. */
+  anomalies: createList(v.object({ ...anomalySchema.entries, nodes: nodeNumbers }), 20),
+  replicas: createList(v.object({ ...replicaSchema.entries, node: nodeNumber })),
+  /** Only for a round that did not pass. */
+  logs: createList(v.object({ node: nodeNumber, name: v.optional(text), text: message })),
 });
 
 /** One value for each bucket. */
 const buckets = createList(v.number(), 100_000);
 
-const result = v.object({
+const resultSchema = v.object({
   version: v.literal(1),
   verdict,
-  reason: text,
+  reason: message,
   exitCode: count,
   seed: v.number(),
   startedAt: time,
@@ -114,19 +78,18 @@ const result = v.object({
     driver: v.picklist(["reference", "sandbox", "ssh", "control"]),
     name: text,
     system: v.optional(text),
-    version: v.optional(text),
+    version: v.optional(message),
     /** For display: an adapter's shows only its program. */
-    url: v.optional(text),
+    url: v.optional(message),
     nodes: createList(v.object({ number: nodeNumber, address: text }), 100),
-    /** Masked. */
-    settings: v.record(text, text),
+    settings: v.record(text, message),
   }),
   /** The soak's resolved numeric options, by their names in `soak()`. */
   options: v.record(text, v.number()),
   /** The planned faults. */
   faults: createList(text, 100_000),
   /** For display: the command that started the run, with its seed. */
-  command: text,
+  command: message,
   outputDirectory: text,
   totals: v.object({
     rounds: count,
@@ -142,7 +105,7 @@ const result = v.object({
   /** Faults, checks such as `replicas`, and crash sites, which this run says nothing about. */
   notTested: createList(text, 10_000),
   /** A sentence for each entry of `notTested`. */
-  notTestedReasons: v.record(text, text),
+  notTestedReasons: v.record(text, message),
   crashSites: createList(v.object({ site: text, isTested: v.boolean() }), 10_000),
   /** Each node's role as `members` reported it, whenever it changed. */
   roleChanges: createList(
@@ -157,18 +120,18 @@ const result = v.object({
     maxLatenciesMs: buckets,
   }),
   /** What failed outside any round. */
-  errors: createList(text),
+  errors: createList(message),
   /** What the run left behind, and the commands that deal with it. */
-  advice: createList(text),
+  advice: createList(message),
 });
 
-/**
- * Throws a `ValiError`. The return type is inferred so that the declaration file spells it out: `v.InferOutput` would make
- * the types of the `xce-test` module import valibot, which its users do not have.
- */
-export const parseResult = (document: unknown) => v.parse(result, document, { abortEarly: true });
+/** Throws a `ValiError` at the first invalid field. */
+export const parseResult = (document: unknown): RunResult => v.parse(resultSchema, document, { abortEarly: true });
 
-export type RunResult = ReturnType<typeof parseResult>;
+/** Returns `result` with its credentials masked. A field that exceeds its bound is kept, so that no run loses its result. */
+export const maskResult = (result: RunResult): RunResult => v.safeParse(resultSchema, result).output as RunResult;
+
+export type RunResult = v.InferOutput<typeof resultSchema>;
 export type Timeline = RunResult["timeline"];
 export type RoundResult = RunResult["rounds"][number];
 export type RoundAnomaly = RoundResult["anomalies"][number];

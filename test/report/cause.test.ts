@@ -1,8 +1,7 @@
 import { expect, test } from "vitest";
 import { describeCause, findCausingRounds, formatReplayCommand } from "../../src/report/cause.ts";
 import { formatResultLines } from "../../src/report/console.ts";
-import { renderHtmlReport } from "../../src/report/html.ts";
-import { createAnomaly, createLossRound, createResult, createRound } from "./results.ts";
+import { createAnomaly, createLossRound, createResult, createRound, getPageText } from "./results.ts";
 
 /** Round 3 notices the loss of jobs that were acknowledged between these two offsets into the run. */
 function createRun(firstOffsetMs, lastOffsetMs, secondRound = {}, thirdRound = {}) {
@@ -38,23 +37,18 @@ test("a round on a cluster that --keep-going replaced is no cause", () => {
   expect(findCausingRounds(result, result.rounds[2])).toEqual([result.rounds[2]]);
 });
 
-const getPageText = (result) =>
-  renderHtmlReport(result)
-    .replace(/<[^>]*>/g, " ")
-    .replace(/\s+/g, " ");
-
-test("the banner, the fault table and the replay command name an earlier round that caused the loss", () => {
-  const text = getPageText(createRun(13_100, 14_000, unhealthy));
+test("the banner, the fault table and the replay command name an earlier round that caused the loss", async () => {
+  const text = await getPageText(createRun(13_100, 14_000, unhealthy));
   expect(text).toContain("In round 2 (isolate-primary on node 1), noticed in round 3: 9 of 400");
   expect(text).toMatch(/isolate-primary 1 1,250 411 ms DATA LOSS in 1 of 1 kill-primary 1 1,250 411 ms PASS/);
   expect(text).toContain("xce_test replay out --round 2-3");
 });
 
-test("the page and the console say that a cause is uncertain", () => {
+test("the page and the console say that a cause is uncertain", async () => {
   const result = { ...createRun(13_100, 14_000), options: { keepGoing: 1 } };
   const cause = "round 2 (isolate-primary on node 1) or round 3 (kill-primary on node 1); the cause is uncertain";
-  expect(getPageText(result)).toContain(cause);
-  expect(getPageText(result).match(/DATA LOSS possibly in 1 of 1/g)).toHaveLength(2);
+  expect(await getPageText(result)).toContain(cause);
+  expect((await getPageText(result)).match(/DATA LOSS possibly in 1 of 1/g)).toHaveLength(2);
   expect(formatResultLines(result, true)).toEqual(
     expect.arrayContaining([
       `DATA LOSS in ${cause}:`,
@@ -65,13 +59,13 @@ test("the page and the console say that a cause is uncertain", () => {
   );
 });
 
-test("no replay is suggested for a zx script's soak, whose plan may lack the script's functions", () => {
-  const text = getPageText(createResult([createLossRound(1)], { command: "XCE_SEED=7 xce_test zx a.ts" }));
+test("no replay is suggested for a zx script's soak, whose plan may lack the script's functions", async () => {
+  const text = await getPageText(createResult([createLossRound(1)], { command: "XCE_SEED=7 xce_test zx a.ts" }));
   expect([text.includes("xce_test replay"), text.includes("xce_test zx a.ts")]).toEqual([false, true]);
 });
 
-test("the banner of an adapter names its cluster file", () => {
+test("the banner of an adapter names its cluster file", async () => {
   const result = createResult();
   Object.assign(result.cluster, { name: "mongo.yaml", system: "stdio adapter", version: undefined });
-  expect(getPageText(result)).toContain("mongo.yaml: stdio adapter, 3 nodes");
+  expect(await getPageText(result)).toContain("mongo.yaml: stdio adapter, 3 nodes");
 });

@@ -2,7 +2,9 @@ import { execFileSync } from "node:child_process";
 import { existsSync, lstatSync, mkdirSync, symlinkSync, truncateSync } from "node:fs";
 import fc from "fast-check";
 import { expect, test } from "vitest";
+import { registerSecrets } from "../../src/platform/secrets.ts";
 import { readResult } from "../../src/report/read.ts";
+import { maskResult } from "../../src/report/result.ts";
 import { createSandbox } from "../support/binary.ts";
 import { createLossRound, createResult, createRound, writeRunDirectory } from "./results.ts";
 
@@ -21,6 +23,18 @@ test("a stored result reads back as it was written, with a BOM and CRLF too", ()
   const sandbox = createSandbox();
   writeRunDirectory(sandbox, "run", `\ufeff${JSON.stringify(lossResult, null, "\t").replaceAll("\n", "\r\n")}`);
   expect(readResult(sandbox.getPath("run"))).toEqual(lossResult);
+});
+
+test("maskResult masks messages, and keeps identifiers and the fields that exceed their bounds", () => {
+  registerSecrets(["hunter2"]);
+  const round = createRound(1, { fault: "hunter2", notes: Array(1001).fill("a hunter2") });
+  const result = createResult([round], { errors: ["b hunter2"] });
+  result.cluster.version = "c hunter2";
+  expect(maskResult(result)).toMatchObject({
+    cluster: { version: "c [secret]" },
+    errors: ["b [secret]"],
+    rounds: [{ fault: "hunter2", notes: Array(1001).fill("a [secret]") }],
+  });
 });
 
 test.for([

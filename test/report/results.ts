@@ -1,6 +1,7 @@
 /** Small RunResults for the renderers' tests. Round N starts 10 × (N − 1) s into the run. */
 
 import { mkdirSync } from "node:fs";
+import { createSandbox } from "../support/binary.ts";
 
 export const originAt = Date.UTC(2026, 0, 1);
 export const getAddress = (node) => `10.0.0.${node}:7000`;
@@ -126,4 +127,12 @@ export function createResult(rounds = [createRound(1)], overrides = {}, settings
 export function writeRunDirectory(sandbox, directory, result) {
   mkdirSync(sandbox.getPath(directory));
   sandbox.write(`${directory}/result.json`, typeof result === "string" ? result : JSON.stringify(result));
+}
+
+/** The text of the page that `xce_test report` renders for `result`, with one space in place of each tag. */
+export async function getPageText(result) {
+  const sandbox = createSandbox();
+  writeRunDirectory(sandbox, "out", result);
+  await sandbox.run(["report", "out"]);
+  return sandbox.read("out/report.html").replace(/(?:<[^>]*>|\s)+/g, " ");
 }
