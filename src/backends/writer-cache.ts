@@ -1,33 +1,36 @@
 import type { RequestContext } from "../client/backend.ts";
 import { rethrowAsUnapplied } from "../client/errors.ts";
 
-const maxSilenceMs = 1000;
+/** How long a writer may acknowledge nothing before it is looked up again. */
+export const maxWriterSilenceMs = 1000;
+
+type WithWriter<Writer> = <Result>(
+  context: RequestContext,
+  write: (writer: Writer) => Promise<Result>,
+) => Promise<Result>;
 
 /**
- * Sends writes to one node for as long as it acknowledges them, as an application does.
- * `findWriter` runs again after a failure, and after `maxSilenceMs` with no acknowledgement.
+ * Sends writes to one node for as long as it acknowledges them, as an application does. `findWriter` runs again after
+ * a failure, and after `maxWriterSilenceMs` without a reply. Concurrent writes share one lookup.
  */
-export function createWriterCache<Writer>(
-  findWriter: () => Promise<Writer>,
-): <Result>(context: RequestContext, write: (writer: Writer) => Promise<Result>) => Promise<Result> {
-  let current: { writer: Writer; confirmedAt: number } | undefined;
-  let lookup: Promise<NonNullable<typeof current>> | undefined;
+export function createWriterCache<Writer>(findWriter: () => Promise<Writer>): WithWriter<Writer> {
+  let current: { lookup: Promise<Writer>; writer?: Writer; confirmedAt: number } | undefined;
 
   return async (context, write) => {
-    let entry = current;
-    if (!entry || performance.now() - entry.confirmedAt > maxSilenceMs) {
-      current = undefined;
-      lookup ??= findWriter()
-        .then((writer) => (current = { writer, confirmedAt: performance.now() }), rethrowAsUnapplied)
-        .finally(() => (lookup = undefined));
-      entry = await lookup;
-      // The outcome may be in the journal by now, and a late write could make it false.
-      context.signal.throwIfAborted();
-    }
+    if (!current || performance.now() - current.confirmedAt > maxWriterSilenceMs)
+      current = { lookup: findWriter().catch(rethrowAsUnapplied), confirmedAt: performance.now() };
+    const entry = current;
     try {
+      if (!entry.writer) {
+        entry.writer = await entry.lookup;
+        entry.confirmedAt = performance.now();
+        // The call may have ended during the lookup. A write now would contradict the outcome in the journal.
+        context.signal.throwIfAborted();
+      }
       const result = await write(entry.writer);
+      // A late reply does not confirm the writer, because the primary may have changed in the meantime.
       const now = performance.now();
-      if (now - entry.confirmedAt <= maxSilenceMs) entry.confirmedAt = now;
+      if (now - entry.confirmedAt <= maxWriterSilenceMs) entry.confirmedAt = now;
       return result;
     } catch (error) {
       if (current === entry) current = undefined;

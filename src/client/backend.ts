@@ -15,6 +15,12 @@ export interface Acknowledgement {
   position?: string;
 }
 
+export interface Deletion {
+  removed: number;
+  /** As in `Acknowledgement`. */
+  node?: string;
+}
+
 export interface Job {
   id: string;
   state: string;
@@ -91,9 +97,10 @@ export interface Backend {
   submit(node: string, job: Submission, context: RequestContext): Promise<Acknowledgement>;
   /**
    * Deletes one job, and resolves under the same durability rule as `submit`. `removed` is 0 if the node did not have
-   * the job and changed nothing. Absent if the system cannot delete a single job.
+   * the job and changed nothing. `position` is from the job's acknowledgement, for a system that deletes by position.
+   * Absent if the system cannot delete a single job.
    */
-  delete?(node: string, id: string, context: RequestContext): Promise<{ removed: number }>;
+  delete?(node: string, id: string, context: RequestContext, position?: string): Promise<Deletion>;
   /** For a peer that declares its operations at run time: whether it accepts `delete`. The default is true. */
   supportsDelete?(node: string, context: RequestContext): Promise<boolean>;
   /** Reads from the current primary. */

@@ -25,6 +25,8 @@ export interface DeleteResult {
    * `unknown`: an attempt may have removed it, or still may.
    */
   outcome: "acked" | "refused" | "unknown";
+  /** The `Member.address` of the node that acknowledged the delete, where that is known. */
+  node?: string;
   /** The cluster answered, and an earlier attempt may have been applied too. */
   isResent?: boolean;
   /** Absent if the cluster answered. An outcome other than `acked` then means that it replied `removed: 0`. */
@@ -69,8 +71,12 @@ export class Client {
     // The other id is left out of the message, where a script might take it for a JobId.
     if (id !== job.id && canonicalizeId(id) !== canonicalizeId(job.id))
       throw new ClusterError("bad-reply", `${node} acknowledged an id other than the one sent`);
-    const address = answer.node ?? (!this.system.isAdapter && url.masters.includes(node) ? node : undefined);
-    return { id, node: address, position, isResent };
+    return { id, node: answer.node ?? this.#getAddress(node), position, isResent };
+  }
+
+  /** An entry of `Backend.nodes` can be a description, such as "the PostgreSQL primary", instead of an address. */
+  #getAddress(node: string): string | undefined {
+    return !this.system.isAdapter && this.url.masters.includes(node) ? node : undefined;
   }
 
   async supportsDelete(): Promise<boolean> {
@@ -79,18 +85,18 @@ export class Client {
     return backend.supportsDelete ? this.call(backend.supportsDelete.bind(backend)) : true;
   }
 
-  /** Deletes one job, with the retry rules of a submit. The caller checks `supportsDelete` first. */
-  async deleteJob(id: string): Promise<DeleteResult> {
+  /** Deletes one job, with the retry rules of a submit. `position` is that of the job's acknowledgement. */
+  async deleteJob(id: string, position?: string): Promise<DeleteResult> {
     const sendDelete = this.backend.delete?.bind(this.backend);
     if (!sendDelete) throw createUsageError(`${this.system.name} cannot delete a single job`);
     try {
       const { answer, node, isResent } = await this.#calls.start(
-        (node, context) => sendDelete(node, id, context),
+        (node, context) => sendDelete(node, id, context, position),
         this.#preferredNode,
         this.#submitOptions,
       );
       this.#preferredNode = node;
-      if (answer.removed > 0) return { outcome: "acked", isResent };
+      if (answer.removed > 0) return { outcome: "acked", node: answer.node ?? this.#getAddress(node), isResent };
       return { outcome: isResent ? "unknown" : "refused", isResent };
     } catch (error) {
       if (!(error instanceof ClusterError)) throw error;

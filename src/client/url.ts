@@ -54,6 +54,8 @@ export interface System {
   supportsArrays?: boolean;
   /** The longest command that the system stores under its default settings. */
   maxPayloadBytes?: number;
+  /** How many jobs of `payloadBytes` fit in a scope, if the URL limits its size. A full scope refuses submits. */
+  getScopeCapacity?(url: ClusterUrl, payloadBytes: number): number | undefined;
   /**
    * Present only if the system promises that a job's position exceeds that of every job that was acknowledged before
    * it was sent, within one scope and between purges. Returns `undefined` for text that is not a position.

@@ -5,6 +5,7 @@ import { join } from "node:path";
 import { promisify } from "node:util";
 import { afterAll, beforeAll, expect, onTestFinished, vi } from "vitest";
 import { parseUrl } from "../../src/backends/registry.ts";
+import { Client } from "../../src/client/client.ts";
 import { getUrlEnvironment } from "../../src/client/url.ts";
 import { freePorts } from "../../src/platform/ports.ts";
 import { LocalCluster } from "../../src/zx/local-cluster.ts";
@@ -30,17 +31,21 @@ export function useCluster(definition) {
       }
       return { ...sandbox, scope, runPassingScript };
     },
-    /** Opens the backend in this process, on the scope and with the variables of `sandbox`. */
-    async openBackend({ env }) {
+    /** Opens a client in this process, on the scope and with the variables of `sandbox`. */
+    async openClient({ env }) {
       for (const [name, value] of Object.entries(env)) if (!/^(XCE_|HOME$|TMPDIR$)/.test(name)) vi.stubEnv(name, value);
-      const url = parseUrl(env.XCE_MASTERS);
-      const backend = await (await url.system.load()).openBackend(url, 30_000);
-      const controller = new AbortController();
+      const client = await Client.open(parseUrl(env.XCE_MASTERS), 30_000);
       onTestFinished(() => {
-        controller.abort();
-        backend.close?.();
+        client.close();
         vi.unstubAllEnvs();
       });
+      return client;
+    },
+    /** As `openClient`, for a test that makes single attempts. */
+    async openBackend(sandbox) {
+      const { backend, url } = await system.openClient(sandbox);
+      const controller = new AbortController();
+      onTestFinished(() => controller.abort());
       return { backend, url, context: { signal: controller.signal } };
     },
     /** Runs one of the system's own programs, and gives its output. */

@@ -25,7 +25,7 @@ const printableCharacters = String.fromCharCode(...Array.from({ length: 94 }, (_
  * - `commands` is false where a list does not show a job's command;
  * - `hasReplicas`, `hasPositions` and `hasMemberIds` are false where the system has no readable replicas, no
  *   `Acknowledgement.position` or no `Member.id`;
- * - `hasDescription` is false for a backend without `describeCluster`;
+ * - `hasDescription` is false for a backend without `describeCluster`, and `hasDeletes` for one without `delete`;
  * - `keepsCancelledJobs` says that a removed job stays in the list;
  * - `addOtherJob(scope)` makes another user's job, as similar to the scope's as it can be, and resolves to a function
  *   that says whether it still exists;
@@ -36,7 +36,7 @@ const printableCharacters = String.fromCharCode(...Array.from({ length: 94 }, (_
 export function testBackendContract(system, traits) {
   const { members = 3, arrays = false, commands = true, wait = 60_000, addOtherJob, remove, settle } = traits;
   const { hasReplicas = true, hasPositions = true, hasMemberIds = true, keepsCancelledJobs = false } = traits;
-  const { hasDescription = true } = traits;
+  const { hasDescription = true, hasDeletes = true } = traits;
   const numbers = Array.from({ length: members }, (_, index) => index + 1);
 
   describe("the backend contract", () => {
@@ -179,6 +179,50 @@ export function testBackendContract(system, traits) {
         }
       }
       await sandbox.runPassingScript("jobpurge");
+    });
+
+    test("a delete removes its job from every replica, and no other job", async () => {
+      const sandbox = system.createSandbox();
+      const client = await system.openClient(sandbox);
+      expect(await client.supportsDelete()).toBe(hasDeletes);
+      if (!hasDeletes) return;
+      const acknowledgements = [];
+      const submitJob = async () => acknowledgements.push(await client.submit({ id: generateId(), command: "true" }));
+      const deleteJob = async ({ id, position }) => (await client.deleteJob(id, position)).outcome;
+      while (acknowledgements.length < 6) await submitJob();
+      const deleted = [0, 2, 4, 5].map((index) => acknowledgements[index]);
+      for (const job of deleted) expect([await deleteJob(job), await deleteJob(job)]).toEqual(["acked", "refused"]);
+      // A position that now belongs to another job must not delete that job.
+      expect(await deleteJob({ ...acknowledgements[1], id: generateId() })).toBe("refused");
+
+      const expectedIds = [acknowledgements[1].id, acknowledgements[3].id].sort();
+      const getIds = (jobs) => jobs.map(({ id }) => id).sort();
+      expect(getIds(await client.listJobs())).toEqual(expectedIds);
+      for (const { address } of await client.listMembers()) {
+        const readPage = (request) => client.backend.replicas.readPage(address, request, new AbortController());
+        await vi.waitFor(async () => expect(getIds((await readAllPages(readPage)).jobs)).toEqual(expectedIds), wait);
+      }
+
+      // Deleting the newest job must not free its position.
+      await submitJob();
+      const { parsePosition } = client.system;
+      const positions = parsePosition ? acknowledgements.map(({ position }) => parsePosition(position)) : [];
+      for (let index = 1; index < positions.length; index++)
+        expect(positions[index]).toBeGreaterThan(positions[index - 1]);
+    });
+
+    test("jobs of the largest payload are stored, and read in pages of a bounded size", async () => {
+      const sandbox = system.createSandbox();
+      const client = await system.openClient(sandbox);
+      const command = "x".repeat(client.system.maxPayloadBytes ?? 1000);
+      const ids = Array.from({ length: 20 }, () => generateId()).sort();
+      for (const id of ids) await client.submit({ id, command });
+      const { pages, jobs } = await readAllPages(({ after }) => client.createPageFetcher(false)(after));
+      expect([...new Set(jobs.map(({ id }) => id))].sort()).toEqual(ids);
+      if (commands) expect(jobs.every((job) => job.command === command)).toBe(true);
+      for (const page of pages) expect(page.jobs.length * command.length).toBeLessThan(20 * 2 ** 20);
+      expect(await client.createFinder()([...ids, "0-0-1-0"])).toEqual(["0-0-1-0"]);
+      await client.purge();
     });
 
     test("a script continues after a killed primary", async () => {

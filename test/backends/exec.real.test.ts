@@ -43,6 +43,7 @@ test("a member under a NOSPACE alarm has no role", async () => {
 });
 
 testBackendContract(system, {
+  hasDeletes: false,
   commands: false,
   hasReplicas: false,
   hasPositions: false,

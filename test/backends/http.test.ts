@@ -2,6 +2,8 @@ import { once } from "node:events";
 import { createServer } from "node:http";
 import { text } from "node:stream/consumers";
 import { describe, expect, onTestFinished, test } from "vitest";
+import { parseUrl } from "../../src/backends/registry.ts";
+import { Client } from "../../src/client/client.ts";
 import { freePorts } from "../../src/platform/ports.ts";
 import { createSandbox } from "../support/binary.ts";
 import { parseOutcomes } from "./contract.ts";
@@ -164,6 +166,16 @@ describe("Nomad", () => {
     const sandbox = createMockSandbox("nomad", server);
     expect((await sandbox.runScript("jobsub\njobpurge", "--journal", "jobs.tsv", "--timeout", 500)).code).toBe(3);
     expect(sandbox.read("jobs.tsv")).toMatch(/# purging\n$/);
+  });
+
+  test("a delete whose reused connection breaks is unknown, although its retry finds no job", async () => {
+    const server = await startMock((_, response, requestCount) =>
+      requestCount === 2 ? void response.destroy() : [200, { JobModifyIndex: requestCount === 1 ? 7 : 0 }],
+    );
+    const client = await Client.open(parseUrl(`nomad://${server.address}`));
+    onTestFinished(() => client.close());
+    expect(await client.deleteJob("0-0-1-0")).toMatchObject({ outcome: "acked" });
+    expect(await client.deleteJob("0-0-2-0")).toMatchObject({ outcome: "unknown" });
   });
 
   test("a job that a concurrent purge has deleted is not counted", async () => {

@@ -84,14 +84,44 @@ describe("three servers", () => {
   });
 });
 
+describe("one server with max_request_batch", () => {
+  const system = useCluster(defineNats({ nodeCount: 1, jetstreamConfig: "limits { max_request_batch: 100 }" }));
+
+  test.for([100, 250])("%i jobs are all checked", async (count) => {
+    const sandbox = system.createSandbox();
+    await sandbox.run(["load", "--journal", "jobs.tsv", "--count", count]);
+    expect(await sandbox.runPassingScript("expect-acked --full jobs.tsv")).toContain(`checked=${count}`);
+  });
+
+  test("a list ends where the newest blocks of the stream were deleted", async () => {
+    const sandbox = system.createSandbox();
+    sandbox.env.XCE_MASTERS += "?max_bytes=120000";
+    const client = await system.openClient(sandbox);
+    const jobs = [];
+    for (let number = 1; number <= 10; number++)
+      jobs.push(await client.submit({ id: `0-0-${number}-0`, command: "x".repeat(10_000) }));
+    for (const { id, position } of jobs.slice(2).reverse()) await client.deleteJob(id, position);
+    await sandbox.runPassingScript("expect-jobs 2");
+  });
+
+  test("a stream with max_bytes holds its stated capacity, and then refuses jobs and drops none", async () => {
+    const sandbox = system.createSandbox("s".repeat(40));
+    sandbox.env.XCE_MASTERS += "?max_bytes=5000";
+    const client = await system.openClient(sandbox);
+    const capacity = client.system.getScopeCapacity(client.url, 900);
+    const submitJob = (number) => client.submit({ id: `0-0-${number}${"0".repeat(18)}-0`, command: "x".repeat(900) });
+    for (let number = 1; number <= capacity; number++) await submitJob(number);
+    // NATS 2.9 leaves the headers out of its check, so this job exceeds the limit by its payload alone.
+    await expect(client.submit({ id: "0-0-9-0", command: "x".repeat(1000) })).rejects.toThrow(/maximum bytes exceeded/);
+    await sandbox.runPassingScript("expect-jobs 4");
+  });
+});
+
 describe("one server with accounts and TLS", () => {
   let certificates: ReturnType<typeof createCertificates>;
   const userKey = nkeys.createUser();
   const password = "correct horse";
-  // The permissions of docs/nats.md.
-  const permissions = `permissions: { subscribe: "_INBOX.>", publish: ["xce-test.*", "$JS.API.STREAM.NAMES",
-    "$JS.API.STREAM.INFO.*", "$JS.API.STREAM.CREATE.*", "$JS.API.STREAM.DELETE.*",
-    "$JS.API.CONSUMER.CREATE.>", "$JS.API.CONSUMER.DELETE.>", "$JS.API.CONSUMER.MSG.NEXT.>"] }`;
+  const [permissions] = /^permissions:.*?^}/ms.exec(readFileSync("docs/nats.md", "utf8"));
   const system = useCluster(
     defineNats({
       nodeCount: 1,
@@ -122,6 +152,9 @@ describe("one server with accounts and TLS", () => {
   test("the least privileges serve every command, and an NKey is accepted", async () => {
     const script = "wait-healthy\njobsub\nexpect-job $jobid\njoblist\nexpect-acked jobs.tsv\njobpurge\nexpect-jobs 0";
     await createSandbox().runPassingScript(script, "--journal", "jobs.tsv");
+    const client = await system.openClient(createSandbox());
+    const { id, position } = await client.submit({ id: "0-0-1-0", command: "true" });
+    expect(await client.deleteJob(id, position)).toMatchObject({ outcome: "acked" });
     const sandbox = createSandbox({ NATS_USER: "", NATS_PASSWORD: "", NATS_NKEY: "user.nk" });
     sandbox.write("user.nk", `${Buffer.from(userKey.getSeed())}\r\n`);
     await sandbox.runPassingScript("jobsub");

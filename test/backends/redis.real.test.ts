@@ -1,6 +1,7 @@
 import { mkdirSync, rmSync } from "node:fs";
 import { join } from "node:path";
-import { describe, expect, test } from "vitest";
+import { describe, expect, onTestFinished, test } from "vitest";
+import { Client } from "../../src/client/client.ts";
 import { defineRedis } from "../servers/redis.ts";
 import { readCodeBlocks } from "../support/docs.ts";
 import { createCertificates } from "./certificates.ts";
@@ -136,7 +137,7 @@ describe("Redis that asks for a password everywhere", () => {
     expect((await readReplica()).jobs).toHaveLength(2);
   });
 
-  test("a job that too few replicas have is unknown", async () => {
+  test("a submit or a delete that too few replicas confirm is unknown", async () => {
     await getNodes();
     const sandbox = system.createSandbox("waiting");
     await sandbox.runPassingScript(`${getClientLine(2)}\njobsub`, "--journal", "jobs.tsv");
@@ -144,6 +145,9 @@ describe("Redis that asks for a password everywhere", () => {
     expect(short).toEqual(createFailureMatcher(3, /only 2 of the 3 replicas/));
     expect(readOutcomes(sandbox)).toEqual(["acked", "unknown"]);
     await sandbox.runPassingScript("expect-jobs 2");
+    const client = await Client.open({ ...(await system.openClient(sandbox)).url, options: { wait: "3" } }, 1000);
+    onTestFinished(() => client.close());
+    expect(await client.deleteJob(extractIds(sandbox.read("jobs.tsv"))[0])).toMatchObject({ outcome: "unknown" });
   });
 
   test("one silent sentinel stops only health, and two stop every answer", async () => {

@@ -18,6 +18,7 @@ describe("Slurm", () => {
     (await system.cli("sbatch", "--parsable", "--hold", "--wrap=true", ...args)).trim();
 
   testBackendContract(system, {
+    hasDeletes: false,
     members: 2,
     arrays: true,
     hasReplicas: false,

@@ -7,9 +7,11 @@ export interface NatsOptions {
   nodeCount?: number;
   /** More lines for each server's configuration. */
   getConfig?(directory: string): string;
+  /** More lines for the `jetstream` block. */
+  jetstreamConfig?: string;
 }
 
-export const defineNats = ({ nodeCount = 3, getConfig }: NatsOptions = {}): Definition => ({
+export const defineNats = ({ nodeCount = 3, getConfig, jetstreamConfig = "" }: NatsOptions = {}): Definition => ({
   async layOut({ dir, freePorts }) {
     const [firstPort = 0] = await freePorts(2 * nodeCount);
     const listAddresses = (start: number): string[] =>
@@ -22,7 +24,7 @@ export const defineNats = ({ nodeCount = 3, getConfig }: NatsOptions = {}): Defi
       const file = join(dir, `${name}.conf`);
       const cluster =
         nodeCount > 1 ? `cluster { name: test, listen: ${routeAddresses[index]}, routes: [${routes}] }` : "";
-      const jetstream = `jetstream { store_dir: "${join(dir, name)}" }`;
+      const jetstream = `jetstream { store_dir: "${join(dir, name)}"\n${jetstreamConfig} }`;
       writeFileSync(file, [`server_name: ${name}`, `listen: ${address}`, jetstream, cluster, extraConfig].join("\n"));
       return { command: ["nats-server", "--config", file] };
     });

@@ -48,6 +48,9 @@ export async function openBackend(url: ClusterUrl): Promise<Backend> {
   async function countKeys(node: string, keys: object, context: RequestContext): Promise<number> {
     return Number((await fetchRange(node, { ...keys, count_only: true }, context)).count);
   }
+  async function deleteKeys(node: string, keys: object, context: RequestContext): Promise<number> {
+    return Number((await gateway.call(node, "kv/deleterange", keys, Deleted, context)).deleted);
+  }
   const probeRequest = { key: encodeKey(idRangeStart), count_only: true };
   const probeReplica = (address: string, context: RequestContext): Promise<unknown> =>
     fetchRange(address, { ...probeRequest, serializable: membership.learners.has(address) }, context);
@@ -110,6 +113,7 @@ export async function openBackend(url: ClusterUrl): Promise<Backend> {
       const { header } = await gateway.call(node, "kv/put", request, Put, context);
       return { id, node, position: header.revision };
     },
+    delete: async (node, id, context) => ({ removed: await deleteKeys(node, { key: encodeKey(id) }, context) }),
     readPage: (node, request, context) => readJobs(node, request, false, context),
     countJobs: (node, context) => countKeys(node, encodeRange(idRangeStart, idRangeEnd), context),
     find: {
@@ -120,11 +124,10 @@ export async function openBackend(url: ClusterUrl): Promise<Backend> {
     async purge(node, context) {
       const cursor = purgeCursor;
       const { next } = await readRange(createReader(node, true, false, context), cursor).catch(rethrowAsUnapplied);
-      const keys = encodeRange(cursor[0], next?.[0] ?? idRangeEnd);
-      const { deleted } = await gateway.call(node, "kv/deleterange", keys, Deleted, context);
+      const removed = await deleteKeys(node, encodeRange(cursor[0], next?.[0] ?? idRangeEnd), context);
       purgeCursor = next ?? firstPurgeCursor;
       // Only a batch that spanned the entire scope shows that nothing is left.
-      return { removed: Number(deleted), done: cursor === firstPurgeCursor && !next };
+      return { removed, done: cursor === firstPurgeCursor && !next };
     },
     listMembers: (context) =>
       Promise.all(url.masters.map((address) => membership.getMember(address, probeReplica, context))),

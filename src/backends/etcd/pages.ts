@@ -10,6 +10,8 @@ import { computePageSize, samplePageSize } from "../page-size.ts";
 export const firstKeyLimit = 2000;
 const maxLimit = 20_000;
 const sampleWidth = 100;
+/** A scope with at most this many keys in the sampled range is small enough to count. */
+const maxSmallSampleCount = 64;
 /** etcd reads a range on one processor, so a page asks for this many ranges at once. */
 const rangesPerPage = 3;
 
@@ -89,7 +91,7 @@ export async function readPage(reader: RangeReader, first: Cursor): Promise<Batc
 /** Counting a large scope takes as long as reading a fifth of it, so its size is estimated from a narrow range. */
 export async function readFirstPage(reader: RangeReader, keysOnly: boolean): Promise<Batch> {
   const { jobs, count } = await readRange(reader, ["0-0-5000", sampleWidth, samplePageSize]);
-  if (count <= samplePageSize) {
+  if (count <= maxSmallSampleCount) {
     const page = await readPage(reader, getFirstCursor(keysOnly));
     return { ...page, total: page.count };
   }

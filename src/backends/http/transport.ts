@@ -53,27 +53,29 @@ const unsentCodePattern = /^(ECONNREFUSED|ENOTFOUND|EAI_AGAIN|FailedToOpenSocket
 
 export async function openTransport({ scheme }: ClusterUrl, variables: TlsVariables): Promise<Transport> {
   const tls = scheme.endsWith("+https") ? await loadTlsOptions(variables) : undefined;
-  const library = tls ? await import("node:https") : directFetch ? undefined : await import("node:http");
-  const agent: Agent | undefined = library && new library.Agent({ keepAlive: true, proxyEnv: {}, ...tls });
+  let agent: Agent | undefined;
 
   async function sendRequest(node: string, { path, body, ...init }: Request, signal: AbortSignal): Promise<Reply> {
     const url = `${tls ? "https" : "http"}://${node}${path}`;
-    if (directFetch && !library) {
+    // Bun's fetch repeats a DELETE when a reused socket fails, and the second reply would hide the first deletion.
+    if (directFetch && !tls && init.method !== "DELETE") {
       const response = await directFetch(url, { ...init, body, signal, redirect: "manual" });
       const getHeader = (name: string): string | undefined => response.headers.get(name) ?? undefined;
       return { node, status: response.status, getHeader, body: String(await readBody(node, response.body)) };
     }
+    const library = tls ? process.getBuiltinModule("node:https") : process.getBuiltinModule("node:http");
+    agent ??= new library.Agent({ keepAlive: true, proxyEnv: {}, ...tls });
     // The signal outlives the request, and must not then destroy a socket that has gone back to the pool.
     let abort = (): void => {};
     try {
       const response = await new Promise<IncomingMessage>((resolve, reject) => {
         signal.throwIfAborted();
-        const request = library?.request(url, { ...init, agent }, resolve).on("error", reject);
+        const request = library.request(url, { ...init, agent }, resolve).on("error", reject);
         // Otherwise Deno sends a request again when its reused socket fails, even after it has been abandoned.
-        if (request) request.reusedSocket = false;
-        abort = () => request?.destroy(signal.reason);
+        request.reusedSocket = false;
+        abort = () => request.destroy(signal.reason);
         signal.addEventListener("abort", abort);
-        request?.end(body);
+        request.end(body);
       });
       const getHeader = (name: string): string | undefined => response.headers[name]?.toString();
       return { node, status: response.statusCode as number, getHeader, body: String(await readBody(node, response)) };

@@ -3,15 +3,12 @@ import { type ConnectionOptions, connect, type NatsConnection } from "@nats-io/t
 import { ClusterError } from "../../client/errors.ts";
 import { splitAddress } from "../../client/url.ts";
 import { convertError } from "./errors.ts";
-import type { Publish } from "./publisher.ts";
 
 export interface Session {
   address: string;
   /** The `server_name`, by which JetStream refers to the server. */
   name: string;
   connection: NatsConnection;
-  /** Created by the first submit. */
-  publish?: Publish;
 }
 
 /** One address of the URL. */

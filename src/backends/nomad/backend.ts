@@ -2,7 +2,7 @@
 
 import pLimit from "p-limit";
 import type { Backend, Page, PageRequest, RequestContext } from "../../client/backend.ts";
-import { ClusterError, isRefusal, rethrowAsUnapplied } from "../../client/errors.ts";
+import { ClusterError, rethrowAsUnapplied } from "../../client/errors.ts";
 import type { ClusterUrl } from "../../client/url.ts";
 import { getActiveMs } from "../../platform/clock.ts";
 import { computePageSize, samplePageSize } from "../page-size.ts";
@@ -75,8 +75,7 @@ export async function openBackend(url: ClusterUrl, timeoutMs: number): Promise<B
     });
     const [failure] = failures;
     if (!failure) return { removed, done: !nextToken && sentCount === jobs.length };
-    // Bun sends a DELETE again when its reused socket fails, so even "cannot be reached" may follow a deletion.
-    throw failure.withMaybeApplied(removed > 0 || !failures.every(isRefusal));
+    throw failure.withMaybeApplied(removed > 0 || failures.some(({ maybeApplied }) => maybeApplied));
   }
 
   return {
@@ -87,6 +86,7 @@ export async function openBackend(url: ClusterUrl, timeoutMs: number): Promise<B
     async submit(node, job, context) {
       return { id: job.id, node, position: String(await scopeJobs.register(node, job, context)) };
     },
+    delete: async (node, id, context) => ({ removed: Number(await scopeJobs.deregister(node, id, context)) }),
     readPage: (node, request, context) => readPage(node, request, false, context),
     find: { limit: 1, among: findJob },
     listMembers: (context) => listServers(api, url.masters, scopeJobs, context),

@@ -5,7 +5,6 @@ import { ClusterError, rethrowAsUnapplied } from "../../client/errors.ts";
 import type { ClusterUrl } from "../../client/url.ts";
 import { createWriterCache } from "../writer-cache.ts";
 import { readConnectionConfig } from "./config.ts";
-import { Insert } from "./insert.ts";
 import { findPrimary, listMembers } from "./members.ts";
 import { Server } from "./server.ts";
 import { countRows, ensureTable, findIds, hasTable, readTablePage } from "./table.ts";
@@ -13,7 +12,13 @@ import { countRows, ensureTable, findIds, hasTable, readTablePage } from "./tabl
 const findLimit = 10_000;
 const purgeBatchSize = 50_000;
 
-const deleteStatement = `DELETE FROM xce_test_jobs
+// Statements with a name are prepared once on each connection.
+const insertStatement = {
+  name: "xce_test_insert",
+  text: "INSERT INTO xce_test_jobs VALUES ($1, $2, $3) RETURNING pg_current_wal_insert_lsn() AS position",
+};
+const deleteStatement = { name: "xce_test_delete", text: "DELETE FROM xce_test_jobs WHERE scope = $1 AND id = $2" };
+const purgeStatement = `DELETE FROM xce_test_jobs
   WHERE ctid = ANY (ARRAY (SELECT ctid FROM xce_test_jobs WHERE scope = $1 LIMIT ${purgeBatchSize}))`;
 
 // The insert position covers asynchronous commits too. WAL that ends in no commit can stay unflushed for 15 s, and no
@@ -55,9 +60,14 @@ export async function openBackend(url: ClusterUrl, timeoutMs: number): Promise<B
     probe: (_, context) => readPrimary(context, (server) => findIds(server, scope, [])),
     submit: (_, { id, command }, context) =>
       withWriter(context, async (server) => {
-        const position = await server.write(new Insert(scope, id, command), context);
-        if (position) return { id, node: server.address, position };
+        const [row] = (await server.write({ ...insertStatement, values: [scope, id, command] }, context)).rows;
+        if (row) return { id, node: server.address, position: row.position };
         throw new ClusterError("bad-reply", `${server.address} inserted no row; remove any trigger on xce_test_jobs`);
+      }),
+    delete: (_, id, context) =>
+      withWriter(context, async (server) => {
+        const { rowCount } = await server.write({ ...deleteStatement, values: [scope, id] }, context);
+        return { removed: rowCount ?? 0, node: server.address };
       }),
     readPage: (_, request, context) => readPrimary(context, (server) => readTablePage(server, scope, request)),
     countJobs: (_, context) => readPrimary(context, (server) => countRows(server, scope)),
@@ -69,7 +79,7 @@ export async function openBackend(url: ClusterUrl, timeoutMs: number): Promise<B
       const server = await findPrimary(servers, context).catch(rethrowAsUnapplied);
       if (!(await hasTable(server).catch(rethrowAsUnapplied))) return { removed: 0, done: true };
       context.signal.throwIfAborted();
-      const removed = (await server.write({ text: deleteStatement, values: [scope] }, context)).rowCount ?? 0;
+      const removed = (await server.write({ text: purgeStatement, values: [scope] }, context)).rowCount ?? 0;
       return { removed, done: removed < purgeBatchSize };
     },
     listMembers: (context) => listMembers(servers, context),

@@ -5,7 +5,6 @@ import { splitAddress } from "../../client/url.ts";
 import { getErrorMessage } from "../../platform/status.ts";
 import type { ConnectionConfig } from "./config.ts";
 import { convertError, noTlsPattern } from "./errors.ts";
-import type { Insert } from "./insert.ts";
 
 /** Together they leave a third of the default `max_connections` to others. */
 const maxConnections = { read: 4, write: 64 };
@@ -19,8 +18,6 @@ export class Server {
   /** The connections whose commit was reported although its wait for a synchronous standby was cancelled. */
   readonly #unreplicated = new WeakSet<PoolClient>();
   readonly #clients = new Set<PoolClient>();
-  /** Write connections stay checked out between statements, because each checkout costs a timer and a tick. */
-  readonly #idleWriters: PoolClient[] = [];
 
   constructor(address: string, config: ConnectionConfig) {
     this.address = address;
@@ -29,20 +26,16 @@ export class Server {
   }
 
   async read<Row extends QueryResultRow>(text: string, values?: unknown[]): Promise<Row[]> {
-    return (await this.#execute<QueryResult<Row>>("read", await this.#connect("read"), { text, values })).rows;
+    return (await this.#execute(await this.#connect("read"), { text, values })).rows;
   }
 
   /** Runs one statement as a transaction of its own, and resolves only if its commit counts as acknowledged. */
-  write(query: Insert, context: RequestContext): Promise<string | undefined>;
-  write(query: QueryConfig, context?: RequestContext): Promise<QueryResult>;
-  write(query: Insert | QueryConfig, context?: RequestContext): Promise<unknown> {
-    const idleClient = this.#idleWriters.pop();
-    if (idleClient) return this.#execute("write", idleClient, query);
-    return this.#connect("write").then((client) => {
-      if (context?.signal.aborted) client.release();
-      context?.signal.throwIfAborted();
-      return this.#execute("write", client, query);
-    });
+  async write(query: QueryConfig, context?: RequestContext): Promise<QueryResult> {
+    const client = await this.#connect("write");
+    // The call may have ended while it waited for a connection. A write now would contradict its outcome.
+    if (context?.signal.aborted) client.release();
+    context?.signal.throwIfAborted();
+    return this.#execute(client, query);
   }
 
   close(): void {
@@ -62,10 +55,7 @@ export class Server {
     pool.on("connect", (client) => {
       this.#clients.add(client);
       // A statement in progress fails with the same error, and releases its connection.
-      client.on("error", () => {
-        const index = this.#idleWriters.indexOf(client);
-        if (index >= 0) this.#idleWriters.splice(index, 1)[0]?.release(true);
-      });
+      client.on("error", () => {});
       client.on("notice", ({ routine }) => routine === "SyncRepWaitForLSN" && this.#unreplicated.add(client));
     });
     return pool.on("remove", (client) => this.#clients.delete(client)).on("error", () => {});
@@ -81,19 +71,15 @@ export class Server {
     }
   }
 
-  #execute<Result>(name: PoolName, client: PoolClient, query: Insert | QueryConfig): Promise<Result> {
-    return new Promise((resolve, reject) => {
-      client.query(query as QueryConfig, (error, result) => {
-        const isUnreplicated = this.#unreplicated.delete(client);
-        if (name === "write" && !error && this.#pools.write.waitingCount === 0) this.#idleWriters.push(client);
-        else client.release(Boolean(error));
-        if (error) reject(convertError(this.address, error, true));
-        else if (!isUnreplicated) resolve(result as Result);
-        else {
-          const detail = `${this.address} committed locally, but cancelled its wait for synchronous replication`;
-          reject(new ClusterError("not-ready", detail, { maybeApplied: true }));
-        }
-      });
+  async #execute(client: PoolClient, query: QueryConfig): Promise<QueryResult> {
+    const result = await client.query(query).catch((error) => {
+      client.release(true);
+      throw convertError(this.address, error, true);
     });
+    const isUnreplicated = this.#unreplicated.delete(client);
+    client.release();
+    if (!isUnreplicated) return result;
+    const detail = `${this.address} committed locally, but cancelled its wait for synchronous replication`;
+    throw new ClusterError("not-ready", detail, { maybeApplied: true });
   }
 }

@@ -2,17 +2,16 @@
 
 import { setImmediate } from "node:timers/promises";
 import * as v from "valibot";
-import type { Acknowledgement, Backend, Page, RequestContext, Submission } from "../../client/backend.ts";
+import type { Backend, Page } from "../../client/backend.ts";
 import { ClusterError, isRefusal, rethrowAsMaybeApplied, rethrowAsUnapplied } from "../../client/errors.ts";
 import type { ClusterUrl } from "../../client/url.ts";
 import { computePageSize, samplePageSize } from "../page-size.ts";
+import { createWriterCache, maxWriterSilenceMs } from "../writer-cache.ts";
 import { FlatMap, type Info, RedisConnection } from "./connection.ts";
 import { loadCredentials } from "./credentials.ts";
 import { getReplicationError, listDataNodes } from "./members.ts";
 import { getMajorityPrimary } from "./sentinels.ts";
 
-/** How long a write may go unanswered before the sentinels are asked whether the primary has changed. */
-const retryAfterMs = 1000;
 const maxPageSize = 20_000;
 const maxFindCount = 10_000;
 const Integer = v.number();
@@ -29,8 +28,6 @@ export async function openBackend(url: ClusterUrl, timeoutMs: number): Promise<B
   const unsentWaits = new Map<RedisConnection, Promise<number>>();
   /** From each address of a data node to its `Member.address`. */
   const memberAddresses = new Map<string, string>();
-  /** Like any Redis client, this one writes to the same node for as long as that works. */
-  let writer: RedisConnection | undefined;
   let isClosed = false;
 
   function connect(address: string): RedisConnection {
@@ -91,15 +88,25 @@ export async function openBackend(url: ClusterUrl, timeoutMs: number): Promise<B
     const [nextCursor, fields] = await connection.call(ScanReply, "HSCAN", key, start, "COUNT", pageSize);
     const jobs = Array.from(fields, ([id, command]) => ({ id, state: "stored", command }));
     if (nextCursor === "0") return { jobs };
-    const nextPageSize = jobs.length ? computePageSize(jobs, maxPageSize) : pageSize;
+    const nextPageSize = computePageSize(jobs, maxPageSize);
     return { jobs, next: JSON.stringify([connection.id, nextCursor, nextPageSize]) };
   }
 
+  /** `HMGET` returns the commands too, so the ids are sent in batches that are sized like pages. */
   async function findJobs(connection: RedisConnection, ids: string[]): Promise<string[]> {
-    if (ids.length === 0) return [];
-    const schema = v.pipe(v.array(v.nullable(v.string())), v.length(ids.length));
-    const commands = await connection.call(schema, "HMGET", key, ...ids);
-    return ids.filter((_, index) => commands[index] !== null);
+    const foundIds: string[] = [];
+    for (let offset = 0, batchSize = samplePageSize; offset < ids.length; ) {
+      const batch = ids.slice(offset, offset + batchSize);
+      const schema = v.pipe(v.array(v.nullable(v.string())), v.length(batch.length));
+      const commands = await connection.call(schema, "HMGET", key, ...batch);
+      foundIds.push(...batch.filter((_, index) => commands[index] !== null));
+      offset += batch.length;
+      batchSize = computePageSize(
+        commands.map((command) => ({ command: command ?? "" })),
+        maxFindCount,
+      );
+    }
+    return foundIds;
   }
 
   /** `WAIT` covers every earlier write of its connection, and blocks the later ones, so writes share one. */
@@ -113,40 +120,31 @@ export async function openBackend(url: ClusterUrl, timeoutMs: number): Promise<B
     unsentWaits.set(connection, wait);
     const replicaCount = await wait.catch(rethrowAsMaybeApplied);
     if (replicaCount >= requiredReplicaCount) return;
-    const detail = `${connection.address} has the job, but only ${replicaCount} of the ${requiredReplicaCount} replicas that wait= requires do`;
+    const detail = `${connection.address} applied the write, but only ${replicaCount} of the ${requiredReplicaCount} replicas that wait= requires confirmed it`;
     throw new ClusterError("not-ready", detail, { maybeApplied: true });
   }
 
-  async function submitJob({ id, command }: Submission, context: RequestContext): Promise<Acknowledgement> {
-    if (!writer) {
-      writer = await connectToPrimary().catch(rethrowAsUnapplied);
-      // The job's outcome may be in the journal by now, and must stay true.
-      context.signal.throwIfAborted();
-    }
-    const connection = writer;
-    const resetWriter = (): void => {
-      if (writer === connection) writer = undefined;
-    };
-    const timer = setTimeout(resetWriter, retryAfterMs);
-    try {
-      await connection.call(Integer, "HSET", key, id, command);
-      if (requiredReplicaCount) await waitForReplicas(connection);
-      return { id, node: memberAddresses.get(connection.address) ?? connection.address };
-    } catch (error) {
-      resetWriter();
-      throw error;
-    } finally {
-      clearTimeout(timer);
-    }
-  }
+  const getMemberAddress = ({ address }: RedisConnection): string => memberAddresses.get(address) ?? address;
+  const withWriter = createWriterCache(connectToPrimary);
 
   return {
     nodes: [`the Redis primary "${masterName}"`],
     isSubmitIdempotent: true,
     mayRepeatJobs: true,
-    retryAfterMs,
+    retryAfterMs: maxWriterSilenceMs,
     probe: async () => countJobs(await connectToPrimary()),
-    submit: (_, job, context) => submitJob(job, context),
+    submit: (_, { id, command }, context) =>
+      withWriter(context, async (connection) => {
+        await connection.call(Integer, "HSET", key, id, command);
+        if (requiredReplicaCount) await waitForReplicas(connection);
+        return { id, node: getMemberAddress(connection) };
+      }),
+    delete: (_, id, context) =>
+      withWriter(context, async (connection) => {
+        const removed = await connection.call(Integer, "HDEL", key, id);
+        if (removed && requiredReplicaCount) await waitForReplicas(connection);
+        return { removed, node: getMemberAddress(connection) };
+      }),
     readPage: (_, { after }) => readFromPrimary((connection) => scanPage(connection, after)),
     countJobs: () => readFromPrimary(countJobs),
     find: { limit: maxFindCount, among: (_, ids) => readFromPrimary((connection) => findJobs(connection, ids)) },
