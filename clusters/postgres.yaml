@@ -19,6 +19,13 @@ settings:
   SYNCHRONOUS_COMMIT: on
   # The API by which Patroni uses etcd: etcd (v2, which etcd 3.6 lacks) or etcd3.
   DCS: etcd
+  # The size of a WAL file, and the amount of WAL that causes a checkpoint. The latter must be at least twice the former.
+  WAL_SEGMENT_MB: 16
+  MAX_WAL_SIZE: 1GB
+  # The longest time between checkpoints, which is at least 30s.
+  CHECKPOINT_TIMEOUT: 5min
+variants:
+  frequent-checkpoints: { WAL_SEGMENT_MB: 1, MAX_WAL_SIZE: 2MB, CHECKPOINT_TIMEOUT: 30s }
 env:
   PGUSER: postgres
   # The caller's shell may set this for another cluster.
@@ -40,7 +47,7 @@ processes:
     $DCS: { hosts: '$SERVICE_HOST:2379' }
     watchdog: { mode: 'off' }
     bootstrap:
-      initdb: [no-sync, data-checksums, { encoding: UTF8 }, { locale: C }]
+      initdb: [no-sync, data-checksums, { encoding: UTF8 }, { locale: C }, { wal-segsize: '$WAL_SEGMENT_MB' }]
       pg_hba: [host all all all trust, host replication all all trust]
       dcs:
         # The defaults are 30, 10 and 10, with which a failover takes most of a minute.
@@ -58,7 +65,11 @@ processes:
       bin_dir: '$(dirname "$(realpath "$(command -v "$POSTGRES")")")'
       authentication: { superuser: { username: postgres }, replication: { username: replicator } }
       basebackup: { checkpoint: fast }
-      parameters: { synchronous_commit: '$SYNCHRONOUS_COMMIT', unix_socket_directories: '' }
+      parameters:
+        synchronous_commit: '$SYNCHRONOUS_COMMIT'
+        unix_socket_directories: ''
+        max_wal_size: '$MAX_WAL_SIZE'
+        checkpoint_timeout: '$CHECKPOINT_TIMEOUT'
     "
     exec "$PATRONI"
 # In synchronous mode, Patroni promotes no node until it has recorded a synchronous standby, which takes seconds
@@ -66,4 +77,7 @@ processes:
 ready: |
   set -- $HOSTS
   [ "$SYNCHRONOUS_MODE" = false ] || [ $# = 1 ] ||
-    python3 -c "import urllib.request as r; exit(b'sync_standby' not in r.urlopen('http://$1:8008/cluster').read())"
+    python3 -c "import urllib.request as r; print(r.urlopen('http://$1:8008/cluster').read())" |
+    grep -E '"(sync|quorum)_standby"'
+maintenance:
+  checkpoint: '"$(dirname "$(realpath "$(command -v "$POSTGRES")")")/psql" -X -h $HOST -U postgres -c CHECKPOINT'

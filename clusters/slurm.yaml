@@ -6,7 +6,6 @@ needsRoot: slurmctld calls setgroups, which a user namespace forbids
 requires:
   $SLURMCTLD: apt install slurmctld
   sbatch: apt install slurm-client
-  hostname: apt install hostname
 settings:
   # The program.
   SLURMCTLD: slurmctld
@@ -41,9 +40,9 @@ setup: |
   $(printf '%s\n' $CONFIG)
   END
 processes:
-  # A controller identifies itself by its host name, and kills the process that its pid file names, so both are private.
+  # A controller identifies itself by its host name, which must therefore equal its address in slurm.conf.
   # A backup that starts before the first heartbeat delays Slurm 24.11's primary by half a minute.
   slurmctld: |
     until [ $NODE = 1 ] || [ -e "$SHARED_DIR/state/heartbeat" ]; do sleep 0.1; done
     export SLURM_CONF="$SHARED_DIR/slurm.conf"
-    exec unshare --uts --mount sh -c 'hostname $HOST && mount -n -t tmpfs tmpfs "$TMPDIR" && exec "$SLURMCTLD" -D'
+    hostname $HOST && exec "$SLURMCTLD" -D

@@ -40,16 +40,28 @@ export interface DiskOperations {
   readEffect(action: DiskAction): Promise<FaultEffect>;
 }
 
+/** What only the sandbox can do, since it has the nodes' environments and data directories. */
+export interface SandboxOperations {
+  /** Resolves once the command has ended, with whether it succeeded. */
+  runMaintenance(node: number, name: string): Promise<boolean>;
+  wipeData(node: number): Promise<unknown>;
+  /** Does nothing unless the node's data was wiped. */
+  restoreData(node: number): Promise<unknown>;
+}
+
 interface Operations {
   processes: ProcessOperations;
   network: NetworkOperations;
   disks: DiskOperations;
+  sandbox: SandboxOperations;
 }
 
 interface ActionContext extends Operations {
   actionId: string;
   /** The server of each of the action's nodes just before its injection. Empty unless the action is in place. */
   targets: (ServerState | undefined)[];
+  /** What the entry's `inject` resolved with. Absent unless the action is in place. */
+  injectResult?: unknown;
 }
 
 interface ActionEntry<Action extends FaultAction> {
@@ -115,6 +127,21 @@ const diskEntry: ActionEntry<DiskAction> = {
   readEffect: (action, { disks }) => disks.readEffect(action),
 };
 
+const maintenanceEntry: ActionEntry<Extract<FaultAction, { type: "maintenance" }>> = {
+  requires: "sandbox",
+  inject: async (action, { sandbox }) =>
+    (await Promise.all(getNodeNumbers(action).map((node) => sandbox.runMaintenance(node, action.name)))).every(Boolean),
+  revert() {},
+  readEffect: async (_, { injectResult }) => ({ isObserved: injectResult === true }),
+};
+
+const wipeEntry: ActionEntry<FaultAction> = {
+  requires: "sandbox",
+  inject: (action, { sandbox }) => Promise.all(getNodeNumbers(action).map(sandbox.wipeData)),
+  revert: (action, { sandbox }) => Promise.all(getNodeNumbers(action).map(sandbox.restoreData)),
+  readEffect: async (_, { injectResult }) => ({ isObserved: injectResult !== undefined }),
+};
+
 /** `command` has no entry, because only the user's control command can run it. */
 const actionTable: Record<Exclude<ActionType, "command">, ActionEntry<FaultAction>> = {
   kill: stopEntry,
@@ -128,6 +155,8 @@ const actionTable: Record<Exclude<ActionType, "command">, ActionEntry<FaultActio
   "disk-full": diskEntry,
   "corrupt-file": diskEntry,
   "crash-point": diskEntry,
+  maintenance: maintenanceEntry,
+  wipe: wipeEntry,
 };
 
 export const getRequiredOperations = (type: ActionType): keyof Operations | undefined =>
@@ -136,7 +165,7 @@ export const getRequiredOperations = (type: ActionType): keyof Operations | unde
 /** Runs the table's entries on one driver's operations. The methods mean what those of `Cluster` do. */
 export class ActionRunner {
   readonly #operations: Partial<Operations>;
-  readonly #targetsByActionId = new Map<string, ActionContext["targets"]>();
+  readonly #statesByActionId = new Map<string, Pick<ActionContext, "targets" | "injectResult">>();
 
   constructor(operations: Partial<Operations>) {
     this.#operations = operations;
@@ -144,14 +173,15 @@ export class ActionRunner {
 
   async inject(action: FaultAction): Promise<void> {
     const { entry, context } = this.#resolveEntry(action);
-    if (entry.requires === "processes")
-      this.#targetsByActionId.set(context.actionId, await findServers(action, context.processes));
-    await entry.inject(action, context);
+    const targets = entry.requires === "processes" ? await findServers(action, context.processes) : [];
+    const state = { targets, injectResult: undefined as unknown };
+    this.#statesByActionId.set(context.actionId, state);
+    state.injectResult = await entry.inject(action, context);
   }
 
   async revert(action: FaultAction): Promise<void> {
     const { entry, context } = this.#resolveEntry(action);
-    this.#targetsByActionId.delete(context.actionId);
+    this.#statesByActionId.delete(context.actionId);
     await entry.revert(action, context);
   }
 
@@ -164,7 +194,7 @@ export class ActionRunner {
     const entry = action.type === "command" ? undefined : actionTable[action.type];
     if (!entry || !this.#operations[entry.requires]) throw new Error(`this cluster cannot inject ${action.type}`);
     const actionId = getActionId(action);
-    const targets = this.#targetsByActionId.get(actionId) ?? [];
-    return { entry, context: { ...(this.#operations as Operations), actionId, targets } };
+    const state = this.#statesByActionId.get(actionId) ?? { targets: [] };
+    return { entry, context: { ...(this.#operations as Operations), actionId, ...state } };
   }
 }

@@ -26,6 +26,10 @@ export type FaultAction = { nodes: ClusterNode[] } & (
   /** Drops this share of the packets between the nodes and their peers. */
   | { type: "packet-loss"; percent: number }
   | DiskActionParameters
+  /** Runs the cluster file's maintenance command `name` to its end. It is observed if it succeeded. Reverting does nothing. */
+  | { type: "maintenance"; name: string }
+  /** Gives stopped nodes the data that `setup` left. Reverting, also on stopped nodes, restores their data and starts nothing. */
+  | { type: "wipe" }
   /** A word of a user's own fault, for the user's control command. `inject` and `revert` both run it. */
   | { type: "command"; word: string }
 );
@@ -43,6 +47,8 @@ export interface FaultEffect extends DiskEffect {
   /** A process died or stopped, a packet was dropped, a call failed, a site was reached. Absent if the driver cannot tell. */
   isObserved?: boolean;
   droppedPacketCount?: number;
+  /** With `untestedReason`: no disk fault can test this server, so a run without a finding is INCONCLUSIVE. */
+  isInconclusive?: boolean;
 }
 
 /** A process that ended with no action to cause it, and has not been started again. */
@@ -103,11 +109,19 @@ export interface Cluster {
   /** Where it is known before `start`. */
   readonly nodeCount?: number;
   readonly settings: Record<string, string>;
+  /** The names of the cluster file's `maintenance` commands. */
+  readonly maintenanceNames?: string[];
+  /** The cluster file's `variants`: named values of settings that make a server's rare work frequent. */
+  readonly variants?: Record<string, Record<string, string>>;
+  /** The cluster file's `startTimeout`. It extends the wait for the first health, and never shortens it. */
+  readonly startTimeoutMs?: number;
 
   /** Why this driver cannot inject such an action here, with the remedy; `undefined` when it can. */
   getUnsupportedReason(type: ActionType): string | undefined;
   /** Starts the nodes, or connects to them. It does not wait for health. */
   start(context: ClusterContext): Promise<ClusterConnection>;
+  /** Completes "waiting for …" from `start` until the first round, where the driver knows more than the roles show. */
+  describeStartup?(): Promise<string | undefined>;
   /** Resolves once the action is in place, or armed. */
   inject(action: FaultAction): Promise<void>;
   /** Idempotent, and valid after an `inject` that failed, was interrupted or ran in another process. */
@@ -127,6 +141,6 @@ export interface Cluster {
   /** Makes `readLogs` start shortly before now. */
   markLogs?(): Promise<void>;
   readLogs?(nodes: ClusterNode[]): Promise<NodeLog[]>;
-  /** Idempotent, and valid after a failed `start`. */
+  /** Idempotent, and valid after a failed `start`. If saving fails, it rejects after it has stopped the cluster. */
   stop(save?: SaveOptions): Promise<void>;
 }

@@ -3,13 +3,19 @@
 import * as v from "valibot";
 import { type Document, isMap, isScalar, parse, parseDocument, type YAMLError } from "yaml";
 import type { ClusterUrl } from "../client/url.ts";
-import { registerCommandSecrets, registerSecretVariables } from "../platform/secrets.ts";
 import { createUsageError, type Failure, getErrorMessage } from "../platform/status.ts";
 import { formatExcerpt } from "../platform/text.ts";
 import { suggestWord } from "../platform/values.ts";
 import { builtInClusters, type ClusterDefinition } from "./definition.ts";
 import { createLayout, getClusterVariables } from "./sandbox/layout.ts";
-import { type ClusterFile, controlSchema, type SandboxFile, sandboxSchema, sshSchema } from "./schema.ts";
+import {
+  type ClusterFile,
+  controlSchema,
+  registerFileSecrets,
+  type SandboxFile,
+  sandboxSchema,
+  sshSchema,
+} from "./schema.ts";
 import { expandTemplate, expandUrl, type TemplateValues } from "./template.ts";
 
 const yamlRemedies: Record<string, string> = {
@@ -64,17 +70,6 @@ function selectSchema(data: unknown): v.GenericSchema<unknown, ClusterFile> {
   if (keys.includes("processes")) return sandboxSchema;
   if (keys.includes("ssh")) return sshSchema;
   return keys.includes("control") ? controlSchema : sandboxSchema;
-}
-
-function registerFileSecrets(file: ClusterFile): void {
-  const variants = "variants" in file ? Object.values(file.variants) : [];
-  for (const variables of [file.settings, file.env, ...variants]) registerSecretVariables(variables);
-  const commands =
-    "processes" in file
-      ? [file.setup, file.init, file.ready, ...[file.processes, file.services, file.maintenance].flatMap(Object.values)]
-      : Object.values("ssh" in file ? file.ssh : file.control);
-  if ("serverVersion" in file) commands.push(file.serverVersion);
-  for (const command of commands) registerCommandSecrets(command ?? "");
 }
 
 const hostsPlaceholderPattern = /^([^/]*\/\/)?([^/@]*@)?\{hosts[^{}]*\}($|[/?])/;

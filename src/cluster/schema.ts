@@ -1,6 +1,7 @@
 /** The keys of a cluster file. Every YAML scalar arrives as a string, so `no` and `3.10` stay as they were typed. */
 
 import * as v from "valibot";
+import { registerCommandSecrets, registerSecretVariables } from "../platform/secrets.ts";
 import { suggestWord } from "../platform/values.ts";
 
 export const maxNodeCount = 9;
@@ -124,3 +125,14 @@ export type SandboxFile = v.InferOutput<typeof sandboxSchema> & {
   baseUrl?: string;
 };
 export type ClusterFile = SandboxFile | v.InferOutput<typeof sshSchema> | v.InferOutput<typeof controlSchema>;
+
+export function registerFileSecrets(file: ClusterFile): void {
+  const variants = "variants" in file ? Object.values(file.variants) : [];
+  for (const variables of [file.settings, file.env, ...variants]) registerSecretVariables(variables);
+  const commands =
+    "processes" in file
+      ? [file.setup, file.init, file.ready, ...[file.processes, file.services, file.maintenance].flatMap(Object.values)]
+      : Object.values("ssh" in file ? file.ssh : file.control);
+  if ("serverVersion" in file) commands.push(file.serverVersion);
+  for (const command of commands) registerCommandSecrets(command ?? "");
+}

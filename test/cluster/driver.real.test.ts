@@ -1,36 +1,8 @@
 // The sandbox driver's actions, on shell processes whose state the test reads independently.
-import { execFileSync } from "node:child_process";
 import { existsSync, readdirSync, readFileSync, statSync } from "node:fs";
 import { expect, onTestFinished, test, vi } from "vitest";
-import { stringify } from "yaml";
-import { createCluster } from "../../src/cluster/create.ts";
 import { getStatus } from "../../src/platform/status.ts";
-import { createSandbox, findProcesses } from "../support/binary.ts";
-
-const pollOptions = { timeout: 10_000 };
-const createAction = (type, numbers, more = {}) => ({ type, nodes: numbers.map((number) => ({ number })), ...more });
-
-async function startCluster(file, timeoutMs = 10_000) {
-  const sandbox = createSandbox();
-  const settings = { XCE_SANDBOX: sandbox.dir, ...file.settings };
-  const text = stringify({ version: 1, nodes: 2, url: "stdio:true", ...file, settings });
-  const cluster = await createCluster({ name: "c.yaml", text, directory: sandbox.dir }, { settings: {} });
-  onTestFinished(() => cluster.stop());
-  const { signal } = new AbortController();
-  const connection = await cluster.start({ timeoutMs, actionTypes: [], signal, writeTranscript() {} });
-  const [program, ...args] = connection.commandPrefix;
-  const env = { ...process.env, ...connection.environment };
-  const runClient = (script) =>
-    execFileSync(program, [...args, "sh", "-c", script], { env, cwd: sandbox.dir }).toString();
-  /** The kernel's state letter of each process that has `ROLE=role` in its environment. */
-  const readStates = (role) =>
-    findProcesses(`ROLE=${sandbox.dir}/${role}\0`)
-      .map((pid) => /\) (\w)/.exec(readFileSync(`/proc/${pid}/stat`, "latin1"))[1])
-      .join("");
-  return { ...sandbox, cluster, connection, runClient, readStates };
-}
-
-const sleeper = "exec sleep 600";
+import { createAction, createTestCluster, pollOptions, sleeper, startCluster } from "./sandbox.ts";
 
 test("commands get their variables and directory, and none of the client's environment", async () => {
   vi.stubEnv("ETCD_NAME", "inherited");
@@ -107,11 +79,14 @@ test.each([
   [{ init: sleeper, processes: { server: `${sleeper} &` } }, /status 0; .* must stay in the foreground/],
   [{ init: sleeper, services: { store: "echo bad flag; exit 1" } }, /a service failed at start: store .* bad flag/],
 ])("%j fails the start", async (file, message) => {
-  await expect(startCluster({ processes: { server: sleeper }, ...file }, 1000)).rejects.toThrow(message);
+  await expect(startCluster({ processes: { server: sleeper }, ...file }, { timeoutMs: 1000 })).rejects.toThrow(message);
 });
 
 test("ready is retried each time that it is waited for", async () => {
-  const { cluster, write } = await startCluster({ processes: { server: sleeper }, ready: "rm standby" }, 1000);
+  const { cluster, write } = await startCluster(
+    { processes: { server: sleeper }, ready: "rm standby" },
+    { timeoutMs: 1000 },
+  );
   write("standby", "");
   await cluster.waitUntilReady();
   await expect(cluster.waitUntilReady()).rejects.toMatchObject({
@@ -226,4 +201,107 @@ test("orphans are reaped, and a full tmpfs or a dead supervisor is an error", as
   process.kill(Number(supervisorPid), "SIGKILL");
   await expect.poll(listProcesses, pollOptions).toEqual([]);
   await expect(cluster.listExits()).rejects.toThrow("the sandbox's supervisor exited with SIGKILL");
+});
+
+test("a failure to save the evidence is an error, and the sandbox is still removed", async () => {
+  const { cluster, getPath, write, listProcesses } = await startCluster({});
+  write("file", "");
+  await expect(cluster.stop({ directory: getPath("file/saved"), isEvidence: true })).rejects.toThrow(
+    /logs and data were not saved: ENOTDIR/,
+  );
+  expect(listProcesses()).toEqual([]);
+});
+
+test.each([
+  ["Go", "panic: tocommit(9) is out of range"],
+  ["Go's runtime", "fatal error: concurrent map writes"],
+  ["Rust", "thread main panicked at src/log.rs:7:1:\nindex out of bounds"],
+  ["PostgreSQL", "2026-01-01 [7] PANIC:  could not locate a valid checkpoint record"],
+])("a panic of %s is shown, although a long stack trace follows it", async (_, panic) => {
+  const { cluster } = await startCluster({
+    nodes: 1,
+    settings: { PANIC: panic },
+    processes: { server: '[ $START_COUNT = 2 ] || { echo "$PANIC"; seq -f "frame %g" 50000; }; exit 2' },
+  });
+  const readDetail = async () => (await cluster.listExits())[0]?.detail;
+  const logEnd = "its log ends: frame 49998 / frame 49999 / frame 50000";
+  await expect
+    .poll(readDetail, pollOptions)
+    .toBe(`server exited with status 2; it logged "${panic.replace("\n", " / ")}"; ${logEnd}`);
+  await cluster.revert(createAction("kill", [1]));
+  await expect.poll(readDetail, pollOptions).toBe(`server exited with status 2; ${logEnd}`);
+});
+
+test("startTimeout extends start-up, which says what it is waiting for", async () => {
+  const init = "test -e open || { echo no quorum; exit 1; }";
+  const { cluster, start, write } = await createTestCluster(
+    { startTimeout: 20_000, setup: "sleep 1", init },
+    { timeoutMs: 200 },
+  );
+  const started = start();
+  await expect.poll(cluster.describeStartup, pollOptions).toBe("the setup command");
+  await expect.poll(cluster.describeStartup, pollOptions).toMatch(/^the init command, which last .* no quorum$/);
+  write("open", "");
+  await started;
+  expect([cluster.startTimeoutMs, await cluster.describeStartup()]).toEqual([20_000, undefined]);
+});
+
+test("an adapter's environment bypasses proxies, has this xce_test, and has the URL of the base", async () => {
+  vi.stubEnv("no_proxy", "corp.example");
+  vi.stubEnv("NO_PROXY", "");
+  onTestFinished(() => vi.unstubAllEnvs());
+  const { runClient } = await startCluster({ extends: "etcd", processes: { etcd: sleeper } });
+  const addresses = "corp.example,10.77.0.1,10.77.0.2,10.77.0.100,10.77.0.254";
+  expect(runClient("echo $NO_PROXY $no_proxy $XCE_BASE_URL; xce_test --version")).toMatch(
+    new RegExp(`^${addresses} ${addresses} etcd://10.77.0.1:2379,10.77.0.2:2379\n.*\\d+\\.\\d+`),
+  );
+});
+
+test("a maintenance command runs on its node, and a failure or a timeout only leaves it unobserved", async () => {
+  const maintenance = { record: "sleep 0.1; echo $NODE $(hostname -i) >>record", fail: "[ $NODE = 1 ]", hang: sleeper };
+  const { cluster, read } = await startCluster({ maintenance }, { timeoutMs: 1500 });
+  expect(cluster.maintenanceNames).toEqual(["record", "fail", "hang"]);
+  for (const [name, nodes, isObserved] of [
+    ["record", [2], true],
+    ["record", [1], true],
+    ["fail", [1, 2], false],
+    ["hang", [1], false],
+  ]) {
+    const action = createAction("maintenance", nodes, { name });
+    await cluster.inject(action);
+    expect(await cluster.readEffect(action), name).toEqual({ isObserved });
+    await cluster.revert(action);
+  }
+  expect([read("record"), await cluster.listExits()]).toEqual(["2 10.77.0.2\n1 10.77.0.1\n", []]);
+  await expect(cluster.inject(createAction("maintenance", [1], { name: "absent" }))).rejects.toThrow(
+    "no maintenance command absent",
+  );
+});
+
+test.each([[["wipe"]], [["wipe", "power-cut"]]])("a wipe leaves what setup wrote, with %j", async (actionTypes) => {
+  const { cluster, runClient } = await startCluster(
+    {
+      setup: 'cd "$DATA_DIR"; mkdir config; echo initial >config/file',
+      processes: { server: `cd "$DATA_DIR"; echo changed >config/file; echo job >.log; ${sleeper}` },
+    },
+    { actionTypes },
+  );
+  const readData = (node) => runClient(`cd "$SHARED_DIR/../node-${node}"; grep -r . . | sort`);
+  const fullData = "./.log:job\n./config/file:changed\n";
+  await expect.poll(() => readData(1) + readData(2), pollOptions).toBe(fullData + fullData);
+  const [wipe, kill] = [createAction("wipe", [1]), createAction("kill", [1])];
+  await expect(cluster.inject(wipe)).rejects.toThrow("node 1 must be stopped");
+  const expectDurableData = async (expected) => {
+    if (actionTypes.includes("power-cut")) await cluster.inject(createAction("power-cut", [1]));
+    expect([readData(1), readData(2)]).toEqual([expected, fullData]);
+  };
+
+  await cluster.inject(kill);
+  await cluster.inject(wipe);
+  expect(await cluster.readEffect(wipe)).toEqual({ isObserved: true });
+  await expectDurableData("./config/file:initial\n");
+  await cluster.revert(wipe);
+  await cluster.revert(wipe);
+  await expectDurableData(fullData);
+  expect(await cluster.readEffect(kill), "the node is still stopped").toEqual({ isObserved: true });
 });

@@ -7,6 +7,7 @@ import { splitAddress } from "../../client/url.ts";
 import type { SiteCount } from "../../disk/actions.ts";
 import { getDiskUnsupportedReason } from "../../disk/mount.ts";
 import { getTagCommand } from "../../platform/processes.ts";
+import { runProgram } from "../../platform/programs.ts";
 import { RpcClient } from "../../platform/rpc.ts";
 import { self } from "../../platform/runtime.ts";
 import { maskSecrets } from "../../platform/secrets.ts";
@@ -27,13 +28,14 @@ import type {
   SaveOptions,
 } from "../cluster.ts";
 import type { ClusterDefinition } from "../definition.ts";
-import { getSearchPath, isInstalled, runProgram } from "../programs.ts";
+import { getSearchPath, isInstalled } from "../programs.ts";
 import type { SandboxFile } from "../schema.ts";
-import { expandEnvironment, expandUrl } from "../template.ts";
+import { expandEnvironment, expandTemplate, expandUrl } from "../template.ts";
 import { maxSavedLogBytes } from "./host-process.ts";
 import { getUnshareCommand, getUserCommand, type Isolation } from "./isolation.ts";
-import { createLayout, getClusterVariables, type Layout } from "./layout.ts";
+import { createLayout, getClusterVariables, type Layout, listHostAddresses } from "./layout.ts";
 import { assertAddressesUnused, removeLoopbackSandbox } from "./loopback.ts";
+import { resolveWritablePath } from "./mounts.ts";
 import type { Supervisor } from "./supervisor.ts";
 
 interface SandboxOptions {
@@ -45,10 +47,10 @@ interface SandboxOptions {
 }
 
 interface Session {
-  /** With namespaces its `pid` is that of `unshare`, which is in each of them but that of the process ids. */
+  /** With namespaces, its `pid` is that of `unshare`, which is in all of the sandbox's namespaces but the pid namespace. */
   supervisor: RpcClient<Supervisor>;
   context: ClusterContext;
-  /** As this process reaches it. */
+  /** The path by which this process reaches the sandbox's root directory. */
   rootDirectory: string;
   /** Resolves once the supervisor has exited, and nothing of the sandbox is left. */
   removal: Promise<void>;
@@ -66,6 +68,9 @@ export class SandboxCluster implements Cluster {
   readonly system: Cluster["system"];
   readonly nodeCount: number;
   readonly settings: Record<string, string>;
+  readonly maintenanceNames: string[];
+  readonly variants: SandboxFile["variants"];
+  readonly startTimeoutMs?: number;
   readonly #options: SandboxOptions;
   #session?: Session;
 
@@ -78,14 +83,20 @@ export class SandboxCluster implements Cluster {
     const layout = createLayout(options.nodeCount, true);
     const variables = { ...options.settings, ...getClusterVariables(layout) };
     this.system = expandUrl(options.file.url, { hosts: layout.hosts, variables }).system;
+    this.maintenanceNames = Object.keys(options.file.maintenance);
+    this.variants = options.file.variants;
+    this.startTimeoutMs = options.file.startTimeout;
   }
 
   getUnsupportedReason(type: ActionType): string | undefined {
     if (type === "command") return "a cluster file has no control command; use --masters with --control";
-    if (getRequiredOperations(type) === "processes") return undefined;
+    if (type === "maintenance" && this.maintenanceNames.length === 0)
+      return "the cluster file has no maintenance command; add one under maintenance";
+    const operations = getRequiredOperations(type);
+    if (operations !== "network" && operations !== "disks") return undefined;
     const { fallbackReason } = this.#options.isolation;
     if (fallbackReason) return fallbackReason;
-    if (getRequiredOperations(type) === "disks") return getDiskUnsupportedReason();
+    if (operations === "disks") return getDiskUnsupportedReason();
     return isInstalled("nft", getSearchPath())
       ? undefined
       : "nft is not installed; install it with: apt install nftables";
@@ -96,6 +107,7 @@ export class SandboxCluster implements Cluster {
     const { mode } = isolation;
     const layout = createLayout(nodeCount, mode !== "loopback");
     const { hosts, hasNamespaces } = layout;
+    const writablePaths = file.writable.map((entry) => resolveWritablePath(entry, definition.directory));
     const userCommand = await getUserCommand(file.user, isolation);
     if (!hasNamespaces) {
       const { system, masters } = expandUrl(file.url, {
@@ -110,20 +122,27 @@ export class SandboxCluster implements Cluster {
     const PATH = getSearchPath(file);
     this.#session = this.#startSupervisor(layout, PATH, context);
     const { supervisor, rootDirectory } = this.#session;
-    const hasDisks = context.actionTypes.some((type) => getRequiredOperations(type) === "disks");
-    const config = { file, settings, layout, hasDisks, userCommand, timeoutMs: context.timeoutMs };
+    const { actionTypes, timeoutMs } = context;
+    const config = { file, settings, layout, actionTypes, writablePaths, userCommand, timeoutMs };
     const serverVersion = await rejectOnAbort(supervisor.call("start", config), context.signal);
 
     const variables = { ...settings, ...getClusterVariables({ ...layout, rootDirectory }) };
     const url = expandUrl(file.url, { hosts, variables });
+    // No proxy can reach the sandbox's addresses. Some clients read one spelling of the variable, and some the other.
+    const addresses = listHostAddresses(layout).map(([, address]) => address);
+    const getNoProxy = (list = ""): string => (list === "*" ? list : [list, ...addresses].filter(Boolean).join());
+    const { NO_PROXY, no_proxy } = process.env;
     return {
       url,
       hosts,
       serverVersion,
       commandPrefix: hasNamespaces ? this.#getEnterCommand(supervisor.pid) : undefined,
       environment: {
-        PATH,
+        PATH: `${rootDirectory}/bin:${PATH}`,
+        NO_PROXY: getNoProxy(NO_PROXY || no_proxy),
+        no_proxy: getNoProxy(no_proxy || NO_PROXY),
         ...(url.system.isAdapter && variables),
+        ...(file.baseUrl && { XCE_BASE_URL: expandTemplate(file.baseUrl, { hosts, variables }) }),
         ...expandEnvironment(file.env, { hosts, variables }),
       },
       workingDirectory: url.system.isAdapter ? definition.directory : undefined,
@@ -133,7 +152,7 @@ export class SandboxCluster implements Cluster {
   #startSupervisor(layout: Layout, PATH: string, context: ClusterContext): Session {
     const { definition, isolation } = this.#options;
     const { mode } = isolation;
-    // With the supervisor's tag, a command is found even before it has set its own.
+    // A command inherits the supervisor's tag, so the clean-up finds it even before it has set a tag of its own.
     const prefix = mode === "loopback" ? getTagCommand(layout.firstTag) : [...getUnshareCommand(mode), ...initCommand];
     const supervisor = new RpcClient<Supervisor>("the sandbox's supervisor", [...prefix, ...self, "sandbox"], {
       cwd: definition.directory,
@@ -159,14 +178,15 @@ export class SandboxCluster implements Cluster {
   async inject(action: FaultAction): Promise<void> {
     const reason = this.getUnsupportedReason(action.type);
     if (reason) throw new Error(reason);
-    // Not aborted: a revert that overtook its injection would leave the fault in place.
+    // Only the actions that wait for a process can be aborted. If the revert of any other overtook its injection, the
+    // fault would stay in place.
     const injection = this.#call("inject", action);
-    await (action.type === "terminate" && this.#session
+    await (["terminate", "maintenance"].includes(action.type) && this.#session
       ? rejectOnAbort(injection, this.#session.context.signal)
       : injection);
   }
 
-  /** A sandbox of another process has ended with it, and so have its faults. */
+  /** Without a session there is nothing to revert, since a sandbox ends with the process that started it. */
   async revert(action: FaultAction): Promise<void> {
     if (!this.getUnsupportedReason(action.type)) await this.#session?.supervisor.call("revert", action);
   }
@@ -175,6 +195,7 @@ export class SandboxCluster implements Cluster {
   listExits = (): Promise<NodeExit[]> => this.#call("listExits");
   syncDisks = (): Promise<void> => this.#call("syncDisks");
   takeCrashSites = (node: number): Promise<SiteCount[]> => this.#call("takeCrashSites", node);
+  describeStartup = async (): Promise<string | undefined> => this.#session?.supervisor.call("describeStartup");
   markLogs = (): Promise<void> => this.#call("markLogs");
   readLogs = (nodes: ClusterNode[]): Promise<NodeLog[]> => this.#call("readLogs", nodes);
 
@@ -190,7 +211,7 @@ export class SandboxCluster implements Cluster {
     try {
       if (save) await this.#saveFiles(session, save);
     } catch (error) {
-      session.context.writeTranscript("could not save the sandbox's logs and data", getErrorMessage(error));
+      throw new Error(`the sandbox's logs and data were not saved: ${getErrorMessage(error)}`, { cause: error });
     } finally {
       await session.supervisor.close(stopTimeoutMs);
       await session.removal;

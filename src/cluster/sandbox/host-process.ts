@@ -2,10 +2,18 @@
 
 import { appendFileSync, statSync, truncateSync } from "node:fs";
 import { readFileTail, type ServerOptions, ServerProcess } from "../../platform/server-process.ts";
+import { formatExcerpt } from "../../platform/text.ts";
 
 export const maxSavedLogBytes = 256 * 1024;
 const maxLogBytes = 4 * 1024 * 1024;
 const markContextBytes = 2048;
+
+/** The line that says why Go, Rust, Java, C, PostgreSQL or Redis crashed. A long stack trace often follows it. */
+const panicPattern =
+  /^(panic|fatal error): .*|^Exception in thread .*|^.*(PANIC: |Assertion .* failed|crashed by signal).*|^.*(panicked at|ASSERTION FAILED).*\n.*/gm;
+const writeErrorPattern = /^.*read-only file ?system.*/gim;
+const writeErrorHint =
+  "the machine's files are read-only in the sandbox, so keep data in DATA_DIR, or list the path under writable";
 
 /** `environment` is read at each start, so that a changed setting applies to the next one. */
 interface HostProcessOptions extends ServerOptions {
@@ -23,27 +31,55 @@ export class HostProcess {
   /** That of the latest start. */
   server?: ServerProcess;
   #starting?: Promise<ServerProcess>;
-  #logOffset = 0;
+  #startCount = 0;
+  /** The log's size at the latest start, and shortly before the latest `markLog`. */
+  #logOffsets = { start: 0, mark: 0 };
+  #exitDescription?: string;
 
   constructor(options: HostProcessOptions) {
     this.options = options;
-  }
-
-  get isRunning(): boolean {
-    return this.server?.isRunning ?? false;
   }
 
   /** Does nothing to a process that is running. */
   async start(): Promise<ServerProcess> {
     this.options.signal.throwIfAborted();
     if (this.server?.isRunning) return this.server;
-    this.#starting ??= ServerProcess.start(this.options);
+    this.#starting ??= this.#spawnServer();
     try {
       this.server = await this.#starting;
       return this.server;
     } finally {
       this.#starting = undefined;
     }
+  }
+
+  #spawnServer(): Promise<ServerProcess> {
+    this.#logOffsets.start = this.#getLogSize();
+    this.#exitDescription = undefined;
+    const environment = { START_COUNT: String(++this.#startCount), ...this.options.environment };
+    return ServerProcess.start({ ...this.options, environment });
+  }
+
+  /** Describes an exit that no action caused. A panic or a refused write comes first, wherever it is in the log. */
+  describeExit(): string | undefined {
+    const exit = this.server?.unexpectedExit;
+    if (!exit || this.#exitDescription) return this.#exitDescription;
+    const panic = this.#findLogLine(panicPattern);
+    const causes = [panic && !exit.includes(panic) && `it logged "${panic}"`, this.describeWriteError()];
+    const [status, ...logTail] = exit.split("; ");
+    this.#exitDescription = [status, ...causes.filter(Boolean), ...logTail].join("; ");
+    return this.#exitDescription;
+  }
+
+  describeWriteError(): string | undefined {
+    const line = this.#findLogLine(writeErrorPattern);
+    return line && `it logged "${line}"; ${writeErrorHint}`;
+  }
+
+  /** The last match since the latest start. */
+  #findLogLine(pattern: RegExp): string | undefined {
+    const line = this.readLog("start", maxLogBytes).match(pattern)?.at(-1);
+    return line && formatExcerpt(line.replace("\n", " / "), 400);
   }
 
   #getLogSize(): number {
@@ -57,16 +93,16 @@ export class HostProcess {
     const tail = readFileTail(logPath, maxSavedLogBytes);
     truncateSync(logPath);
     appendFileSync(logPath, tail);
-    this.#logOffset = 0;
+    this.#logOffsets = { start: 0, mark: 0 };
   }
 
   markLog(): void {
-    this.#logOffset = Math.max(0, this.#getLogSize() - markContextBytes);
+    this.#logOffsets.mark = Math.max(0, this.#getLogSize() - markContextBytes);
   }
 
-  readLogSinceMark(maxBytes: number): string {
-    // A process that redirects to /dev/stderr truncates its own log.
-    const newByteCount = Math.max(markContextBytes, this.#getLogSize() - this.#logOffset);
-    return readFileTail(this.options.logPath, Math.min(maxBytes, newByteCount));
+  readLog(since: "start" | "mark", maxBytes: number): string {
+    const newByteCount = this.#getLogSize() - this.#logOffsets[since];
+    // The count is negative if the process has truncated its own log, as a redirection to /dev/stderr does.
+    return readFileTail(this.options.logPath, newByteCount < 0 ? maxBytes : Math.min(maxBytes, newByteCount));
   }
 }

@@ -1,7 +1,8 @@
 /** Probes which isolation this machine allows. */
 
+import { runProgram } from "../../platform/programs.ts";
 import { getErrorMessage } from "../../platform/status.ts";
-import { getSearchPath, isInstalled, runProgram } from "../programs.ts";
+import { getSearchPath, isInstalled } from "../programs.ts";
 
 export interface Isolation {
   /** `root` and `user` create namespaces, the latter within a user namespace. */
@@ -17,7 +18,13 @@ export const getUnshareCommand = (mode: "root" | "user"): string[] => [
   ...["--net", "--mount", "--pid", "--ipc", "--uts", "--fork", "--kill-child", "--mount-proc"],
 ];
 
-const requiredPackages = { unshare: "util-linux", nsenter: "util-linux", mount: "mount", ip: "iproute2" };
+const requiredPackages = {
+  unshare: "util-linux",
+  nsenter: "util-linux",
+  mount: "mount",
+  ip: "iproute2",
+  hostname: "hostname",
+};
 
 export async function probeIsolation(): Promise<Isolation> {
   const PATH = getSearchPath();

@@ -16,8 +16,11 @@ export interface Layout {
   firstTag: number;
 }
 
-/** More than the commands of 9 nodes with 64 processes each, and 64 services. */
-export const tagCount = 1024;
+/** A number is that of a node. */
+export type Host = number | "service" | "client";
+
+/** More than the commands of 9 nodes with 64 processes and 64 maintenance commands each, and 64 services. */
+export const tagCount = 2048;
 
 export function createLayout(nodeCount: number, hasNamespaces: boolean): Layout {
   // Without namespaces, random choices keep concurrent soaks apart.
@@ -33,6 +36,18 @@ export function createLayout(nodeCount: number, hasNamespaces: boolean): Layout 
     firstTag: randomInt(2 ** 30, 2 ** 40) * tagCount,
   };
 }
+
+export const getHostname = (host: Host): string => (typeof host === "number" ? `node-${host}` : host);
+
+export const listHostAddresses = ({
+  hosts,
+  serviceHost,
+  clientHost,
+}: Layout): [hostname: string, address: string][] => [
+  ...hosts.map((address, index): [string, string] => [getHostname(index + 1), address]),
+  ["service", serviceHost],
+  ["client", clientHost],
+];
 
 /** The variables that are the same on every host. */
 export const getClusterVariables = ({ hosts, serviceHost, rootDirectory }: Layout): Record<string, string> => ({

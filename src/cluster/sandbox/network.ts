@@ -1,5 +1,6 @@
 /** The sandbox's network: a namespace for each host, on a bridge that belongs to the client's namespace. */
 
+import { runProgram } from "../../platform/programs.ts";
 import type { FaultEffect, NetworkAction } from "../cluster.ts";
 import {
   buildCounterScript,
@@ -8,7 +9,6 @@ import {
   listAffectedLinks,
   parseFilterEffect,
 } from "../packet-filter.ts";
-import { runProgram } from "../programs.ts";
 import type { Layout } from "./layout.ts";
 
 export const getEnterCommand = (host: string): string[] => ["nsenter", `--net=/run/netns/${host}`];

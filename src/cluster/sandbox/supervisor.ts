@@ -1,18 +1,30 @@
 /** The half of the sandbox that runs inside it. The driver calls its public methods by name. */
 
+import { existsSync, rmSync } from "node:fs";
+import { join } from "node:path";
 import type { SiteCount } from "../../disk/actions.ts";
 import { mountDisks } from "../../disk/mount.ts";
 import type { NodeDisks } from "../../disk/node-disks.ts";
+import { runProgram } from "../../platform/programs.ts";
+import { registerSecretVariables } from "../../platform/secrets.ts";
 import { ServerProcess } from "../../platform/server-process.ts";
-import { ActionRunner } from "../actions.ts";
+import { waitUntil } from "../../platform/wait.ts";
+import { ActionRunner, getRequiredOperations } from "../actions.ts";
 import type { ClusterNode, FaultAction, FaultEffect, NodeExit, NodeLog } from "../cluster.ts";
 import { createLocalOperations } from "../local-processes.ts";
+import { registerFileSecrets } from "../schema.ts";
 import { type HostProcess, listServers } from "./host-process.ts";
 import { Hosts, type SandboxConfig } from "./hosts.ts";
+import { getHostname } from "./layout.ts";
 import { removeLoopbackSandbox } from "./loopback.ts";
+import { findJobsOutsideDisks } from "./mounts.ts";
 import { addFilter, readFilterEffect, removeFilter } from "./network.ts";
 
 const maxReportedLogBytes = 32 * 1024;
+
+/** Makes the contents of `target` equal those of `source`. It keeps `target` itself, which may be a mount point. */
+const copyDirectory = (source: string, target: string): Promise<string> =>
+  runProgram(["sh", "-ec", 'mkdir -p "$2"; find "$2" -mindepth 1 -delete; cp -a "$1/." "$2"', "sh", source, target]);
 
 export class Supervisor {
   #config!: SandboxConfig;
@@ -22,16 +34,20 @@ export class Supervisor {
 
   /** The first call. It resolves with the server's version. */
   async start(config: SandboxConfig): Promise<string | undefined> {
+    const { layout, actionTypes } = config;
+    // This process shortens lines of the logs, and a secret that is cut in two could not be masked later.
+    registerFileSecrets(config.file);
+    registerSecretVariables(config.settings);
     const hosts = new Hosts(config);
     this.#config = config;
     this.#hosts = hosts;
     await hosts.create();
-    if (config.hasDisks) {
-      const { rootDirectory } = config.layout;
+    const nodes = layout.hosts.map((_, index) => index + 1);
+    if (actionTypes.some((type) => getRequiredOperations(type) === "disks")) {
       this.#disks = await mountDisks({
-        dataDirectories: config.layout.hosts.map((_, index) => `${rootDirectory}/node-${index + 1}`),
-        sharedDirectory: `${rootDirectory}/shared`,
-        backingDirectory: `${rootDirectory}/disks`,
+        dataDirectories: nodes.map((node) => this.#getDataPath(node)),
+        sharedDirectory: `${layout.rootDirectory}/shared`,
+        backingDirectory: `${layout.rootDirectory}/disks`,
         killNodes: (nodes) => this.#kill(nodes.flatMap((node) => this.#getProcesses(node))),
         startNodes: (nodes) => this.#startNodes(nodes),
       });
@@ -46,10 +62,57 @@ export class Supervisor {
     );
     this.#actions = new ActionRunner({
       processes,
-      network: { addFilter: (action) => addFilter(action, config.layout), removeFilter, readFilterEffect },
+      network: { addFilter: (action) => addFilter(action, layout), removeFilter, readFilterEffect },
       disks: this.#disks,
+      sandbox: {
+        runMaintenance: (node, name) => this.#runMaintenance(node, name),
+        wipeData: (node) => this.#wipeData(node),
+        restoreData: (node) => this.#restoreData(node),
+      },
     });
-    return (await Promise.all([hosts.start(), hosts.readServerVersion()]))[1];
+    const startCluster = async (): Promise<void> => {
+      await hosts.setUp();
+      for (const node of actionTypes.includes("wipe") ? nodes : [])
+        await copyDirectory(this.#getDataPath(node), this.#getDataPath(node, "setup"));
+      await hosts.start();
+    };
+    return (await Promise.all([startCluster(), hosts.readServerVersion()]))[1];
+  }
+
+  /** The node's DATA_DIR, or its copy from just after `setup` or from just before a wipe. */
+  #getDataPath(node: number, copy?: "setup" | "wiped"): string {
+    return join(this.#config.layout.rootDirectory, copy ?? "", getHostname(node));
+  }
+
+  /** Returns whether the command succeeded within the timeout. */
+  async #runMaintenance(node: number, name: string): Promise<boolean> {
+    const { file, timeoutMs } = this.#config;
+    if (!Object.hasOwn(file.maintenance, name)) throw new Error(`the cluster file has no maintenance command ${name}`);
+    const run = await this.#hosts.getCommand(node, `maintenance.${name}`, file.maintenance[name] as string).start();
+    if (!(await waitUntil(() => !run.isRunning, timeoutMs, 5))) await run.stop();
+    return run.exitCode === 0;
+  }
+
+  /** Makes a stopped node's DATA_DIR a durable copy of `source`, after saving its contents in `backup`. */
+  async #replaceData(node: number, source: string, backup?: string): Promise<void> {
+    const processes = this.#getProcesses(node);
+    if (processes[0]?.server?.isRunning) throw new Error(`node ${node} must be stopped before its data is replaced`);
+    // A kill stops only the member, and another process of the node, such as a sentinel, may have files here too.
+    await this.#kill(processes);
+    if (backup) await copyDirectory(this.#getDataPath(node), backup);
+    await copyDirectory(source, this.#getDataPath(node));
+    await this.#disks?.syncDisks();
+  }
+
+  #wipeData(node: number): Promise<void> {
+    return this.#replaceData(node, this.#getDataPath(node, "setup"), this.#getDataPath(node, "wiped"));
+  }
+
+  async #restoreData(node: number): Promise<void> {
+    const backup = this.#getDataPath(node, "wiped");
+    if (!existsSync(backup)) return;
+    await this.#replaceData(node, backup);
+    rmSync(backup, { recursive: true });
   }
 
   #getProcesses(node: number): HostProcess[] {
@@ -73,7 +136,21 @@ export class Supervisor {
 
   inject = (action: FaultAction): Promise<void> => this.#actions.inject(action);
   revert = (action: FaultAction): Promise<void> => this.#actions.revert(action);
-  readEffect = (action: FaultAction): Promise<FaultEffect> => this.#actions.readEffect(action);
+  describeStartup = (): string | undefined => this.#hosts?.describeStartup();
+
+  async readEffect(action: FaultAction): Promise<FaultEffect> {
+    const effect = await this.#actions.readEffect(action);
+    if (!effect.isObserved || getRequiredOperations(action.type) !== "disks") return effect;
+    const { layout, writablePaths } = this.#config;
+    const diskPaths = [
+      `${layout.rootDirectory}/shared`,
+      ...layout.hosts.map((_, index) => this.#getDataPath(index + 1)),
+    ];
+    const file = await findJobsOutsideDisks(layout, diskPaths, writablePaths);
+    if (!file) return effect;
+    const untestedReason = `the jobs are in ${file}, which no disk fault affects; keep the server's data in DATA_DIR`;
+    return { ...effect, untestedReason, isInconclusive: true };
+  }
 
   listExits(): NodeExit[] {
     this.#disks?.assertRunning();
@@ -102,7 +179,7 @@ export class Supervisor {
       this.#getProcesses(node).map((target, _, { length }) => ({
         node,
         ...(length > 1 && { name: target.options.name }),
-        text: target.readLogSinceMark(maxReportedLogBytes),
+        text: target.readLog("mark", maxReportedLogBytes),
       })),
     );
   }
