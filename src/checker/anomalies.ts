@@ -2,7 +2,7 @@
 
 import { Status } from "../platform/status.ts";
 import type { AnomalyKind } from "./check-result.ts";
-import type { History } from "./history.ts";
+import { type History, JobState } from "./history.ts";
 import { Mismatch, type ReplicaSnapshot } from "./snapshot.ts";
 
 /** What consecutive snapshots of one replica agree on. */
@@ -108,14 +108,20 @@ export function findAnomalies(history: History, replicas: ObservedReplica[]): Co
         else laggingReplicas.add(replica);
       }
       if (bits & Mismatch.resurrected) {
-        const hasAppliedPurge = isComparable && history.purgeBound <= appliedUntil;
-        if (primaryBits & Mismatch.resurrected || hasAppliedPurge) addAnomaly("resurrected", index, replica);
+        const isDeleted = history.getState(index) === JobState.deleted;
+        const hasAppliedRemoval = isDeleted ? history.getEnd(index) < appliedUntil : history.purgeBound <= appliedUntil;
+        if (primaryBits & Mismatch.resurrected || (isComparable && hasAppliedRemoval))
+          addAnomaly("resurrected", index, replica);
         else laggingReplicas.add(replica);
       }
       for (const kind of ["corrupted", "duplicated", "unexpected"] as const)
         if (bits & Mismatch[kind]) addAnomaly(kind, index, replica);
     }
   }
+  // A cluster that loses jobs goes on to reuse their positions, and the loss is then the finding.
+  const { reusedIndexes } = history.positions;
+  if (reusedIndexes.length > 0 && !anomalies.has("lost"))
+    anomalies.set("position-reused", { indexes: reusedIndexes, replicas: new Set() });
   const status = hasDataLoss ? Status.untrue : anomalies.size ? Status.inconsistent : Status.ok;
   return { status, anomalies, laggingReplicas };
 }

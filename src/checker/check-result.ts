@@ -7,6 +7,27 @@ import * as v from "valibot";
 import { count, createList, text, time } from "../platform/schema.ts";
 import { anomalyKinds } from "./wording.ts";
 
+/** The requests that one node acknowledged. `address` is absent if the journal does not record it. */
+const rangeSchema = v.object({
+  address: v.optional(text),
+  count,
+  firstAckedAt: time,
+  lastAckedAt: time,
+  firstPosition: v.optional(text),
+  lastPosition: v.optional(text),
+});
+
+/** A job that was never acknowledged has only its `id`. */
+const jobSchema = v.object({
+  id: text,
+  ackedAt: v.optional(time),
+  ackedBy: v.optional(text),
+  position: v.optional(text),
+  /** For a job that is back after a delete: when the delete was acknowledged, and by which node. */
+  deletedAt: v.optional(time),
+  deletedBy: v.optional(text),
+});
+
 /** A check reports at most one anomaly of each kind. */
 export const anomalySchema = v.object({
   kind: v.picklist(anomalyKinds),
@@ -16,21 +37,14 @@ export const anomalySchema = v.object({
   addresses: createList(text),
   /** The replicas that hold an intact copy of some of these jobs, and how many each holds. */
   holders: createList(v.object({ address: text, count })),
-  /** These jobs, grouped by the node that acknowledged them. `address` is absent if the journal does not record it. */
-  acknowledgements: createList(
-    v.object({
-      address: v.optional(text),
-      count,
-      firstAckedAt: time,
-      lastAckedAt: time,
-      firstPosition: v.optional(text),
-      lastPosition: v.optional(text),
-    }),
-  ),
-  /** The first 200 jobs, in the order of the journal. One that was never acknowledged has only its `id`. */
-  jobs: createList(
-    v.object({ id: text, ackedAt: v.optional(time), ackedBy: v.optional(text), position: v.optional(text) }),
-  ),
+  /** The submits of these jobs, grouped by the node that acknowledged them. */
+  acknowledgements: createList(rangeSchema),
+  /** For `resurrected`: the deletes that were undone, grouped in the same way. */
+  deletes: v.optional(createList(rangeSchema)),
+  /** For `position-reused`: the job whose position the first of `jobs` failed to exceed. */
+  earlierJob: v.optional(jobSchema),
+  /** The first 200 jobs, in the order of the journal. */
+  jobs: createList(jobSchema),
 });
 
 export const replicaSchema = v.object({
@@ -48,6 +62,8 @@ export const checkResultSchema = v.object({
   checked: count,
   /** How many of them were missing at first, and then appeared. */
   lagged: count,
+  /** With `--full`, the number of jobs that had to be absent because of a delete, unless it is 0. */
+  deleted: v.optional(count),
   anomalies: createList(anomalySchema, 20),
   replicas: createList(replicaSchema),
   /** What this check could not cover, such as `replicas` or `payloads`, each with the reason. */
@@ -55,10 +71,7 @@ export const checkResultSchema = v.object({
   notes: createList(text),
 });
 
-/** The types come from this function, as in `report/result.ts`, so that the declaration files spell them out. */
-export const parseCheckResult = (document: unknown) => v.parse(checkResultSchema, document);
-
-export type CheckResult = ReturnType<typeof parseCheckResult>;
+export type CheckResult = v.InferOutput<typeof checkResultSchema>;
 export type ReplicaSummary = CheckResult["replicas"][number];
 export type Anomaly = CheckResult["anomalies"][number];
 export type AnomalyKind = Anomaly["kind"];

@@ -4,8 +4,7 @@ import { writeFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Client } from "../client/client.ts";
 import { ClusterError } from "../client/errors.ts";
-import { assertNotJournal } from "../journal/file.ts";
-import { createSnapshot } from "../journal/reader.ts";
+import { assertNotJournal, createSnapshot, JournalFollower } from "../journal/reader.ts";
 import { getActiveMs } from "../platform/clock.ts";
 import { getErrorMessage, Status } from "../platform/status.ts";
 import { type Comparison, findAnomalies, isSettled } from "./anomalies.ts";
@@ -51,9 +50,13 @@ function findIncompleteReason(read: ClusterRead, { laggingReplicas }: Comparison
   return reasons.join("; ") || undefined;
 }
 
-async function readUntilSettled(client: Client, history: History, options: CheckOptions): Promise<SettledRead> {
+async function readUntilSettled(
+  client: Client,
+  history: History,
+  observer: ClusterObserver,
+  options: CheckOptions,
+): Promise<SettledRead> {
   const { settleMs, isFull } = options;
-  const observer = new ClusterObserver(client, history, isFull);
   let read = await observer.readCluster();
   const firstReadAt = getActiveMs();
   let firstMissingCount: number | undefined;
@@ -110,6 +113,9 @@ function listUntested(
   const skipped = replicas.filter(({ state }) => state !== "compared" && state !== "exempt");
   if (replicas.length === 0) notTested.replicas = `the replicas cannot be read on ${system.name}`;
   if (skipped.length > 0) notTested.replicas = skipped.map(({ address, state }) => `${address} is ${state}`).join(", ");
+  if (history.isDeleteUnsupported) notTested.deletes = "the system or its adapter has no delete operation";
+  else if (history.hasDeleteAttempts && history.deletedCount === 0) notTested.deletes = "no delete was acknowledged";
+  else if (history.hasDeleteAttempts && !isFull) notTested.deletes = "only --full checks that deleted jobs are absent";
   if (!isFull) return { ...notTested, payloads: "only --full checks payloads" };
   if (backend.omitsPayloads) notTested.payloads = `a list has no payloads on ${system.name}`;
   else if (!history.hasPayloads && history.ackedCount > 0) notTested.payloads = "the journal records no payload sizes";
@@ -144,18 +150,28 @@ export async function checkJournals(client: Client, options: CheckOptions): Prom
   if (lostFile) assertNotJournal("--lost", lostFile);
   // The sizes are read before the cluster is, so no job acknowledged after its answer is expected in it.
   const journals = [...new Set(paths)].map(createSnapshot);
-  const history = await readHistory(journals, client.url);
-  if (history.ackedCount === 0 && !(isFull && history.hasConfirmedPurge)) {
+  const history = await readHistory(journals, client.url, isFull);
+  const hasRemovedJobs = history.hasConfirmedPurge || history.deletedCount > 0;
+  if (history.ackedCount === 0 && !(isFull && hasRemovedJobs)) {
     const result = { checked: 0, lagged: 0, anomalies: [], replicas: [], notTested: {}, notes: [] };
-    return { status: Status.unavailable, message: `no acknowledged job to check in ${paths.join(", ")}`, result };
+    const hint = hasRemovedJobs ? "; --full checks that the removed ones are absent" : "";
+    return {
+      status: Status.unavailable,
+      message: `no acknowledged job to check in ${paths.join(", ")}${hint}`,
+      result,
+    };
   }
 
-  const read = await readUntilSettled(client, history, options);
+  using resources = new DisposableStack();
+  const followers = journals.map(({ path, size }) => resources.use(new JournalFollower(path, size)));
+  const observer = new ClusterObserver(client, history, followers, isFull);
+  const read = await readUntilSettled(client, history, observer, options);
   const { comparison, lagged, inconclusiveReason } = read;
   const checked = history.ackedCount;
   const replicas = summarizeReplicas(read);
   const notTested = listUntested(client, history, replicas, isFull);
   const result: CheckResult = { checked, lagged, anomalies: [], replicas, notTested, notes: listNotes(read) };
+  if (isFull && history.deletedCount > 0) result.deleted = history.deletedCount;
   if (inconclusiveReason)
     return { status: Status.unavailable, message: `cannot compare the replicas: ${inconclusiveReason}`, result };
   if (comparison.status === Status.ok) return { status: Status.ok, result };

@@ -1,7 +1,7 @@
 /** Describes the anomalies of a check, as data and as text. */
 
 import type { ClusterUrl } from "../client/url.ts";
-import type { Entry } from "../journal/format.ts";
+import { comparePositions, type Entry } from "../journal/format.ts";
 import { type JournalSnapshot, readJournal } from "../journal/reader.ts";
 import type { AnomalyJobs, Comparison, ObservedReplica } from "./anomalies.ts";
 import type { AcknowledgementRange, Anomaly, AnomalyKind } from "./check-result.ts";
@@ -11,9 +11,19 @@ import { anomalyKinds, describeAnomaly } from "./wording.ts";
 
 const maxReportedJobs = 200;
 const maxPrintedIds = 20;
+/** The journal lines of a job that are still to be found. */
+const [submitBit, deleteBit] = [1, 2];
+
+const describeSubmit = ({ id, end, node, position }: Entry): Anomaly["jobs"][number] => ({
+  id,
+  ackedAt: end,
+  ackedBy: node,
+  position,
+});
 
 function createAnomaly(kind: AnomalyKind, jobs: AnomalyJobs, history: History, replicas: ObservedReplica[]): Anomaly {
   const { indexes } = jobs;
+  const { earlierJob } = history.positions;
   const hasIntactCopies = kind === "lost" || kind === "corrupted" || kind === "diverged";
   const holders = replicas.flatMap(({ address, observation: { mismatches } }) => {
     const isIntact = (index: number): boolean => !((mismatches[index] ?? 0) & (Mismatch.missing | Mismatch.corrupted));
@@ -26,12 +36,10 @@ function createAnomaly(kind: AnomalyKind, jobs: AnomalyJobs, history: History, r
     addresses: replicas.flatMap((replica) => (jobs.replicas.has(replica) && replica.address) || []),
     holders,
     acknowledgements: [],
+    ...(kind === "position-reused" && earlierJob && { earlierJob: describeSubmit(earlierJob) }),
     jobs: indexes.slice(0, maxReportedJobs).map((index) => ({ id: history.getId(index) })),
   };
 }
-
-/** Positions are decimal or hexadecimal text, so a shorter one is lower. */
-const comparePositions = (a: string, b: string): number => a.length - b.length || (a < b ? -1 : 1);
 
 function addAcknowledgement(ranges: AcknowledgementRange[], { node: address, end, position }: Entry): void {
   const range = ranges.find((candidate) => candidate.address === address);
@@ -56,6 +64,17 @@ function addAcknowledgement(ranges: AcknowledgementRange[], { node: address, end
   Object.assign(range, { firstPosition: positions[0], lastPosition: positions.at(-1) });
 }
 
+function addEvidence(anomaly: Anomaly, entry: Entry, job: object): void {
+  if (entry.outcome === "acked") {
+    addAcknowledgement(anomaly.acknowledgements, entry);
+    Object.assign(job, describeSubmit(entry));
+  } else {
+    anomaly.deletes ??= [];
+    addAcknowledgement(anomaly.deletes, entry);
+    Object.assign(job, { deletedAt: entry.end, deletedBy: entry.node });
+  }
+}
+
 /** The history does not keep nodes and positions, so the journals are read again for the jobs that need them. */
 export async function collectEvidence(
   comparison: Comparison,
@@ -67,22 +86,23 @@ export async function collectEvidence(
   const reports = anomalyKinds.flatMap((kind) => {
     const jobs = comparison.anomalies.get(kind);
     if (!jobs) return [];
-    const isAffected = new Uint8Array(history.size);
-    for (const index of jobs.indexes) isAffected[index] = 1;
+    const pendingLines = new Uint8Array(history.size);
+    for (const index of jobs.indexes) pendingLines[index] = kind === "resurrected" ? submitBit | deleteBit : submitBit;
     const anomaly = createAnomaly(kind, jobs, history, replicas);
-    return { anomaly, isAffected, jobsById: new Map(anomaly.jobs.map((job) => [job.id, job])) };
+    return { anomaly, pendingLines, jobsById: new Map(anomaly.jobs.map((job) => [job.id, job])) };
   });
   for (const journal of reports.length > 0 ? journals : []) {
     for await (const { rows } of readJournal(journal, url)) {
       collectGarbage(history.size, rows.length);
       for (const row of rows) {
-        if (typeof row !== "object" || row.outcome !== "acked") continue;
+        if (typeof row !== "object" || (row.outcome !== "acked" && row.outcome !== "deleted")) continue;
         const index = history.resolveIndex(row.id);
-        for (const { anomaly, isAffected, jobsById } of reports) {
-          if (!isAffected[index]) continue;
-          isAffected[index] = 0;
-          addAcknowledgement(anomaly.acknowledgements, row);
-          Object.assign(jobsById.get(row.id) ?? {}, { ackedAt: row.end, ackedBy: row.node, position: row.position });
+        const bit = row.outcome === "acked" ? submitBit : deleteBit;
+        for (const { anomaly, pendingLines, jobsById } of reports) {
+          const pendingBits = pendingLines[index] ?? 0;
+          if (!(pendingBits & bit)) continue;
+          pendingLines[index] = pendingBits & ~bit;
+          addEvidence(anomaly, row, jobsById.get(row.id) ?? {});
         }
       }
     }
@@ -93,7 +113,7 @@ export async function collectEvidence(
 /** The text that `expect-acked` prints for one anomaly. */
 export function formatAnomaly(anomaly: Anomaly, checked: number, hasLostFile: boolean): string {
   const { kind, count, addresses, jobs } = anomaly;
-  const heading = `${kind}: ${describeAnomaly({ kind, count, checked }, addresses.join(", ") || undefined)}:`;
+  const heading = `${kind}: ${describeAnomaly({ ...anomaly, checked }, addresses.join(", ") || undefined)}:`;
   const lines = [heading, ...jobs.slice(0, maxPrintedIds).map(({ id }) => id)];
   const hint = kind === "lost" && !hasLostFile ? "; --lost FILE writes them all" : "";
   if (count > maxPrintedIds) lines.push(`and ${count - maxPrintedIds} more${hint}`);

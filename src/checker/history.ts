@@ -2,8 +2,9 @@
 
 import { getIdBlock } from "../client/ids.ts";
 import type { ClusterUrl } from "../client/url.ts";
-import { type Entry, purgeMarker } from "../journal/format.ts";
+import { type Entry, Marker } from "../journal/format.ts";
 import { type JournalSnapshot, readJournal } from "../journal/reader.ts";
+import { PositionChecker } from "./positions.ts";
 
 export const JobState = {
   /** It must exist. */
@@ -12,21 +13,28 @@ export const JobState = {
   unknown: 1,
   /** It was refused or never sent, and must not exist. */
   forbidden: 2,
-  /** It was acknowledged before a purge whose outcome is unknown, and may exist. */
-  maybePurged: 3,
+  /** It was acknowledged, and then a purge or a delete had an unknown outcome. It may exist. */
+  maybeRemoved: 3,
   /** It was acknowledged before a confirmed purge, and must not exist. */
   purged: 4,
+  /** Its only delete has no outcome so far. It may exist, and it must if the delete turns out to be refused. */
+  deleting: 5,
+  /** Its delete was acknowledged, and it must not exist. */
+  deleted: 6,
 } as const;
 
 export type JobState = (typeof JobState)[keyof typeof JobState];
 
-/** The numbers of a row. An id is `low`, its number's last 15 digits, and `high`, the other digits and its element. */
+/**
+ * The numbers of a row. An id has too many digits for one number: `low` is the last 15 digits of its job number, and
+ * `high` combines the other digits with its array element.
+ */
 const Column = { high: 0, low: 1, start: 2, end: 3, attributes: 4 } as const;
 const columnCount = 5;
 const chunkBits = 13;
 const chunkMask = 2 ** chunkBits - 1;
 const elementLimit = 1e9;
-// `attributes` holds the state, then this bit, then the payload's size.
+// From its lowest bit, `attributes` holds the state, whether the job was resent, and the payload's size.
 const stateMask = 7;
 const resentBit = 8;
 const payloadShift = 4;
@@ -34,14 +42,19 @@ const payloadShift = 4;
 /** Jobs are addressed by their index, which follows the order of the journals. */
 export class History {
   size = 0;
-  /** The jobs in the state `acked`. */
+  /** The number of jobs in the state `acked`. */
   ackedCount = 0;
+  /** The number of jobs in the state `deleted`. */
+  deletedCount = 0;
+  hasDeleteAttempts = false;
+  isDeleteUnsupported = false;
   hasConfirmedPurge = false;
   /** A replica that has a job whose submit started at this time or later has applied every confirmed purge. */
   purgeBound = 0;
   hasPayloads = false;
   /** False once a journal does not declare its ids, so that a job with no entry may have been sent. */
   declaresIds = true;
+  readonly positions: PositionChecker;
   readonly #idBlocks = new Set<number>();
   readonly #chunks: Float64Array[] = [];
   /** An open-addressing hash table of each index plus one. */
@@ -49,14 +62,19 @@ export class History {
   #isPurgeOrdered = true;
   #firstUnpurgedIndex = 0;
   #firstUnconfirmedIndex = 0;
-  /** Some id has two rows, of which only the hash table names the current one. */
+  /** Some id has two rows. Only the hash table tells which of them is current. */
   #hasRepeatedIds = false;
   /** The result of `#parseId`, kept here so that no object is allocated for each job. */
   #high = 0;
   #low = 0;
 
-  /** A purge affects only the jobs of its own journal. */
+  constructor(positions = new PositionChecker()) {
+    this.positions = positions;
+  }
+
+  /** Call it before each journal's rows, because a purge affects only the jobs of its own journal. */
   startJournal(): void {
+    this.positions.reset();
     this.#firstUnpurgedIndex = this.#firstUnconfirmedIndex = this.size;
     // A purge has no time of its own, so the jobs of another journal cannot be ordered against it.
     this.#isPurgeOrdered = !this.hasConfirmedPurge;
@@ -66,30 +84,63 @@ export class History {
     this.#idBlocks.add(block);
   }
 
-  addEntry({ id, outcome, start, end, payloadBytes = 0, isResent }: Entry): void {
+  addEntry(entry: Entry): void {
+    if (entry.outcome.startsWith("delet")) this.#addDelete(entry);
+    else this.#addSubmit(entry);
+  }
+
+  #addSubmit(entry: Entry): void {
+    const { id, outcome, start, end, payloadBytes = 0, isResent } = entry;
     this.#parseId(id);
     const slot = this.#findSlot();
     const previousIndex = (this.#slots[slot] as number) - 1;
     if (previousIndex >= 0) {
-      // Of two entries for one id the later counts, unless it says less.
+      // A later entry replaces an earlier one, except that `refused` replaces nothing and `unknown` does not replace `acked`.
       if (outcome === "refused" || (outcome === "unknown" && this.getState(previousIndex) === JobState.acked)) return;
       this.#setState(previousIndex, JobState.unknown);
       this.#hasRepeatedIds = true;
     }
-    const state = outcome === "refused" ? JobState.forbidden : JobState[outcome];
-    if (state === JobState.acked) this.ackedCount++;
+    const state = outcome === "acked" ? JobState.acked : outcome === "refused" ? JobState.forbidden : JobState.unknown;
+    if (state === JobState.acked) {
+      this.ackedCount++;
+      this.positions.addAcknowledgement(entry, this.size);
+    }
     if (payloadBytes) this.hasPayloads = true;
     if (this.#isPurgeOrdered && this.purgeBound === Infinity) this.purgeBound = start;
     const resent = isResent || previousIndex >= 0 ? resentBit : 0;
     this.#appendRow(slot, start, end, state | resent | (payloadBytes << payloadShift));
   }
 
+  #addDelete({ id, outcome, end }: Entry): void {
+    this.hasDeleteAttempts = true;
+    this.#parseId(id);
+    const index = (this.#slots[this.#findSlot()] as number) - 1;
+    if (index < 0 || !this.#isRemovable(index)) return;
+    const state = this.getState(index);
+    if (outcome === "delete-refused") {
+      if (state === JobState.deleting) this.#setState(index, JobState.acked);
+    } else if (outcome === "deleted" && !this.isResent(index)) {
+      this.#setState(index, JobState.deleted);
+      this.#setValue(index, Column.end, end);
+      this.deletedCount++;
+    } else {
+      const isFirstAttempt = outcome === "deleting" && state === JobState.acked;
+      this.#setState(index, isFirstAttempt ? JobState.deleting : JobState.maybeRemoved);
+    }
+  }
+
+  /** Whether the job was acknowledged, and no removal of it has been. */
+  #isRemovable(index: number): boolean {
+    const state = this.getState(index);
+    return state === JobState.acked || state === JobState.deleting || state === JobState.maybeRemoved;
+  }
+
   addPurge(isConfirmed: boolean): void {
+    this.positions.reset();
     for (let index = isConfirmed ? this.#firstUnconfirmedIndex : this.#firstUnpurgedIndex; index < this.size; index++) {
-      const state = this.getState(index);
-      if (state !== JobState.acked && state !== JobState.maybePurged) continue;
+      if (!this.#isRemovable(index)) continue;
       // An earlier attempt of a resent job can still be in transit, and arrive after the purge.
-      this.#setState(index, isConfirmed && !this.isResent(index) ? JobState.purged : JobState.maybePurged);
+      this.#setState(index, isConfirmed && !this.isResent(index) ? JobState.purged : JobState.maybeRemoved);
     }
     this.#firstUnpurgedIndex = this.size;
     if (!isConfirmed) return;
@@ -99,8 +150,8 @@ export class History {
   }
 
   /**
-   * The index of a canonical id. One that no entry has is added, so call this after the last `addEntry`. A correct
-   * `expectedIndex` saves the hash table's cache misses.
+   * Returns the index of a canonical id. An id that no entry has gets a new row, so call this after the last submit is
+   * added. If `expectedIndex` is right, the hash table and its cache misses are avoided.
    */
   resolveIndex(id: string, expectedIndex = this.size): number {
     this.#parseId(id);
@@ -137,6 +188,7 @@ export class History {
     return this.#getValue(index, Column.start);
   }
 
+  /** When the submit ended or, in the state `deleted`, when the delete did. */
   getEnd(index: number): number {
     return this.#getValue(index, Column.end);
   }
@@ -151,6 +203,7 @@ export class History {
 
   #setState(index: number, state: JobState): void {
     if (this.getState(index) === JobState.acked) this.ackedCount--;
+    if (state === JobState.acked) this.ackedCount++;
     this.#setValue(index, Column.attributes, (this.#getValue(index, Column.attributes) & ~stateMask) | state);
   }
 
@@ -216,8 +269,12 @@ export function collectGarbage(historySize: number, jobCount: number): void {
   (process.getBuiltinModule("bun:jsc") as typeof import("bun:jsc") | undefined)?.gcAndSweep();
 }
 
-export async function readHistory(journals: JournalSnapshot[], url: ClusterUrl): Promise<History> {
-  const history = new History();
+export async function readHistory(
+  journals: JournalSnapshot[],
+  url: ClusterUrl,
+  checksPositions = false,
+): Promise<History> {
+  const history = new History(new PositionChecker(checksPositions ? url.system.parsePosition : undefined));
   for (const journal of journals) {
     history.startJournal();
     for await (const { version, rows } of readJournal(journal, url)) {
@@ -225,7 +282,8 @@ export async function readHistory(journals: JournalSnapshot[], url: ClusterUrl):
       for (const row of rows) {
         if (typeof row === "object") history.addEntry(row);
         else if (typeof row === "number") history.addIdBlock(row);
-        else history.addPurge(row === purgeMarker && version > 1);
+        else if (row === Marker.noDeletes) history.isDeleteUnsupported = true;
+        else history.addPurge(row === Marker.purged && version > 1);
       }
       collectGarbage(history.size, rows.length);
     }

@@ -3,6 +3,7 @@
 import type { Member } from "../client/backend.ts";
 import type { Client } from "../client/client.ts";
 import { ClusterError } from "../client/errors.ts";
+import type { JournalFollower } from "../journal/reader.ts";
 import { getActiveMs } from "../platform/clock.ts";
 import { addSnapshot, type Observation, type ObservedReplica } from "./anomalies.ts";
 import type { ReplicaSummary } from "./check-result.ts";
@@ -32,12 +33,14 @@ const getPrimaries = (members: Member[]): string[] =>
 export class ClusterObserver {
   readonly #client: Client;
   readonly #history: History;
+  readonly #followers: JournalFollower[];
   readonly #isFull: boolean;
   /** By address; `undefined` is whichever node is primary. */
   readonly #observations = new Map<string | undefined, Observation>();
   #primaries: string[] = [];
 
-  constructor(client: Client, history: History, isFull: boolean) {
+  constructor(client: Client, history: History, followers: JournalFollower[], isFull: boolean) {
+    this.#followers = followers;
     this.#client = client;
     this.#history = history;
     this.#isFull = isFull;
@@ -124,8 +127,18 @@ export class ClusterObserver {
         : createPrimarySource(client, this.#isFull);
     const startedAt = getActiveMs();
     const snapshot = await readSnapshot(client, source, this.#history, this.#isFull, previous);
+    this.#addNewDeletes();
     const observation = addSnapshot(previous, snapshot, { startedAt, endedAt: getActiveMs(), isCaughtUp });
     this.#observations.set(address, observation);
     return observation;
+  }
+
+  /**
+   * A load that is still running may have deleted jobs since the history was read. It journals each delete before it
+   * sends it, so every delete that a finished read could have seen is in the file by now.
+   */
+  #addNewDeletes(): void {
+    for (const follower of this.#followers)
+      for (const entry of follower.readEntries()) if (entry.outcome === "deleting") this.#history.addEntry(entry);
   }
 }

@@ -51,7 +51,7 @@ export class ReplicaSnapshot implements JobSink {
     if (!(previousFlags & presentBit)) this.markPresent(index);
     if (!this.#options.isFull) return !previousFlags;
     if (state === JobState.forbidden) this.#setFlags(index, Mismatch.unexpected);
-    if (state === JobState.purged) this.#setFlags(index, Mismatch.resurrected);
+    if (state === JobState.purged || state === JobState.deleted) this.#setFlags(index, Mismatch.resurrected);
     if (previousFlags & presentBit && state === JobState.acked && this.countsRepeats && !history.isResent(index))
       this.#setFlags(index, Mismatch.duplicated);
     const payloadBytes = this.#options.omitsPayloads ? 0 : history.getPayloadBytes(index);

@@ -4,7 +4,7 @@ import { type ClusterUrl, defaultNamespace, splitAddress } from "../client/url.t
 import { createUsageError, Failure, Status } from "../platform/status.ts";
 import { formatExcerpt } from "../platform/text.ts";
 
-export type JournalVersion = 1 | 2;
+export type JournalVersion = 1 | 2 | 3;
 
 export const headerPattern = /^\s*#\s*xce-journal\s+(\S+)(.*)$/is;
 const fieldsPattern = /^\s+scope=(\S+)(?:\s+namespace=(\S+))?(?:\s+cluster=(\S+))?\s*$/i;
@@ -37,19 +37,19 @@ function isSameCluster(first: string, second: string): boolean {
 }
 
 export const formatHeader = (url: ClusterUrl): string =>
-  `# xce-journal 2 scope=${url.scope}${url.namespace ? ` namespace=${url.namespace}` : ""} cluster=${formatIdentity(url)}\n`;
+  `# xce-journal 3 scope=${url.scope}${url.namespace ? ` namespace=${url.namespace}` : ""} cluster=${formatIdentity(url)}\n`;
 
-/** Throws unless `line` starts a journal of the cluster and scope of `url`. The jobs of any other would read as lost. */
+/** Throws unless `line` starts a journal of the cluster and scope of `url`. Another journal's jobs would seem lost. */
 export function verifyHeader(path: string, line: string, url: ClusterUrl): JournalVersion {
   const [, version, fields = ""] = headerPattern.exec(line) ?? [];
   if (!version) throw createLineError(path, 1, 'not a journal: its first line does not start "# xce-journal"');
-  if (version !== "1" && version !== "2") {
-    const cause = `journal version ${formatExcerpt(version)} is unknown; this xce_test reads versions 1 and 2`;
+  if (!/^[123]$/.test(version)) {
+    const cause = `journal version ${formatExcerpt(version)} is unknown; this xce_test reads versions 1 to 3`;
     throw createLineError(path, 1, cause);
   }
   const [, scope, namespace = defaultNamespace, cluster] = fieldsPattern.exec(fields) ?? [];
   if (!scope) throw createLineError(path, 1, "the header names no scope");
-  if (version === "2" && !cluster) throw createLineError(path, 1, "the header of version 2 names no cluster");
+  if (version !== "1" && !cluster) throw createLineError(path, 1, `the header of version ${version} names no cluster`);
   if (cluster && !isSameCluster(cluster, formatIdentity(url))) {
     const subject = url.system.isAdapter ? "adapter command" : "cluster";
     throw createUsageError(
@@ -68,5 +68,5 @@ export function verifyHeader(path: string, line: string, url: ClusterUrl): Journ
       `${path} is a journal of the namespace "${formatExcerpt(namespace)}", not "${expectedNamespace}"${hint}`,
     );
   }
-  return version === "1" ? 1 : 2;
+  return Number(version) as JournalVersion;
 }

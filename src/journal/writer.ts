@@ -1,31 +1,56 @@
+/** Sends submits, deletes and purges, and records them so that the journal is true even if this process is killed. */
+
+import { closeSync, fstatSync, ftruncateSync, openSync, writeFileSync } from "node:fs";
 import type { Submission } from "../client/backend.ts";
 import type { Client } from "../client/client.ts";
 import { ClusterError } from "../client/errors.ts";
 import { getIdBlock, getListedIds } from "../client/ids.ts";
 import type { ClusterUrl } from "../client/url.ts";
 import { getEpochMs } from "../platform/clock.ts";
-import { JournalFile } from "./file.ts";
-import { type Entry, formatEntry, formatIdBlock, purgeMarker, purgeStartMarker } from "./format.ts";
+import { Failure, getErrorMessage, Status } from "../platform/status.ts";
+import {
+  deleteOutcomes,
+  type Entry,
+  formatEntry,
+  formatIdBlock,
+  isCompleteLine,
+  Marker,
+  type Outcome,
+} from "./format.ts";
+import { formatHeader, type JournalVersion, verifyHeader } from "./header.ts";
+import { findLastLineOffset, readBlock } from "./reader.ts";
 
-/** Sends submits and purges, and records them so that the journal is true even if this process is killed. */
+type SubmitEntry = Entry & { outcome: Outcome; error?: ClusterError };
+
 export class JournalWriter {
-  readonly #file: JournalFile;
-  /** Entries are formatted only at a flush, not between an acknowledgement and the next submit. */
+  /** An existing journal is appended to in its own format. */
+  readonly version: JournalVersion;
+  readonly #path: string;
+  readonly #fd: number;
+  /** Entries are formatted at a flush, so that formatting does not delay the next submit. */
   #bufferedEntries: Entry[] = [];
   #declaredIdBlock?: number;
 
+  /** Starts a journal if the file is missing or empty. */
   constructor(path: string, url: ClusterUrl) {
-    this.#file = new JournalFile(path, url);
+    this.#path = path;
+    this.#fd = this.#wrapErrors(() => openSync(path, "a+"));
+    try {
+      this.version = this.#prepareForAppend(url);
+    } catch (error) {
+      this.close();
+      throw error;
+    }
   }
 
   /** The entry reaches the file at the next `flush`. Give `payloadBytes` when the command is from `createPayload`. */
-  async submit(client: Client, job: Submission, payloadBytes?: number): Promise<Entry & { error?: ClusterError }> {
-    const idBlock = getIdBlock(job.id);
-    if (idBlock !== this.#declaredIdBlock && this.#file.version > 1) this.#file.append(formatIdBlock(idBlock));
-    this.#declaredIdBlock = idBlock;
+  async submit(client: Client, job: Submission, payloadBytes?: number): Promise<SubmitEntry> {
     const { id, elements } = job;
+    const idBlock = getIdBlock(id);
+    if (idBlock !== this.#declaredIdBlock && this.version > 1) this.#append(formatIdBlock(idBlock));
+    this.#declaredIdBlock = idBlock;
     const start = getEpochMs();
-    let entry: Entry & { error?: ClusterError };
+    let entry: SubmitEntry;
     try {
       const { node, position, isResent } = await client.submit(job);
       entry = { id, outcome: "acked", start, end: getEpochMs(), node, position, payloadBytes, isResent };
@@ -39,29 +64,88 @@ export class JournalWriter {
     return entry;
   }
 
-  /** Resolves to the number of jobs removed. Jobs that may have been deleted on purpose are never reported as lost. */
-  async purge(client: Client): Promise<number> {
-    const file = this.#file;
+  /** Deletes a job that `submit` returned. The outcome reaches the file at the next `flush`. */
+  async deleteJob(client: Client, { id, position, payloadBytes }: Entry): Promise<Outcome> {
+    const start = getEpochMs();
+    // This line is written before the request is sent. Otherwise a SIGKILL in between would make the job seem lost.
+    this.#bufferedEntries.push({ id, outcome: "deleting", start, end: start });
     this.flush();
-    const { size } = file;
-    file.append(`${file.version > 1 ? purgeStartMarker : purgeMarker}\n`);
-    const markedSize = file.size;
+    const { outcome, node, isResent, error } = await client.deleteJob(id, position);
+    const kind = error?.kind ?? (outcome === "acked" ? undefined : "not-found");
+    const end = getEpochMs();
+    this.#bufferedEntries.push({
+      id,
+      outcome: deleteOutcomes[outcome],
+      start,
+      end,
+      kind,
+      node,
+      payloadBytes,
+      isResent,
+    });
+    return outcome;
+  }
+
+  markDeletesUnsupported(): void {
+    this.#append(`${Marker.noDeletes}\n`);
+  }
+
+  /** Resolves to the number of jobs removed. The marker comes first, and is removed if no node applied the purge. */
+  async purge(client: Client): Promise<number> {
+    this.flush();
+    const unmarkedSize = this.#size;
+    this.#append(`${this.version > 1 ? Marker.purging : Marker.purged}\n`);
+    const markedSize = this.#size;
     try {
       const removedCount = await client.purge();
-      if (file.version > 1) file.append(`${purgeMarker}\n`);
+      if (this.version > 1) this.#append(`${Marker.purged}\n`);
       return removedCount;
     } catch (error) {
-      if (error instanceof ClusterError && !error.maybeApplied && file.size === markedSize) file.truncate(size);
+      if (error instanceof ClusterError && !error.maybeApplied && this.#size === markedSize)
+        this.#truncate(unmarkedSize);
       throw error;
     }
   }
 
   flush(): void {
-    const lines = this.#bufferedEntries.splice(0).map((entry) => formatEntry(entry, this.#file.version));
-    this.#file.append(lines.join(""));
+    const lines = this.#bufferedEntries.splice(0).map((entry) => formatEntry(entry, this.version));
+    this.#append(lines.join(""));
   }
 
   close(): void {
-    this.#file.close();
+    closeSync(this.#fd);
+  }
+
+  /** Verifies the header, and then completes or drops a last line that has no newline. */
+  #prepareForAppend(url: ClusterUrl): JournalVersion {
+    const size = this.#size;
+    const [header = "", secondLine] = readBlock(this.#fd, 0).toString().trimStart().split("\n");
+    const version = size > 0 ? verifyHeader(this.#path, header, url) : 3;
+    const lastLineOffset = secondLine === undefined ? 0 : findLastLineOffset(this.#fd, size);
+    if (isCompleteLine(readBlock(this.#fd, lastLineOffset).toString())) this.#append("\n");
+    else if (lastLineOffset < size) this.#truncate(lastLineOffset);
+    if (lastLineOffset > 0) return version;
+    this.#append(formatHeader(url));
+    return 3;
+  }
+
+  get #size(): number {
+    return fstatSync(this.#fd).size;
+  }
+
+  #append(text: string): void {
+    if (text) this.#wrapErrors(() => writeFileSync(this.#fd, text));
+  }
+
+  #truncate(size: number): void {
+    this.#wrapErrors(() => ftruncateSync(this.#fd, size));
+  }
+
+  #wrapErrors<Result>(operation: () => Result): Result {
+    try {
+      return operation();
+    } catch (error) {
+      throw new Failure(Status.failed, `cannot write the journal ${this.#path}: ${getErrorMessage(error)}`);
+    }
   }
 }

@@ -11,7 +11,8 @@ export async function expectAcked(session: Session, options: CheckOptions): Prom
   if (lostFile && journalPath && resolve(lostFile) === resolve(journalPath))
     throw createUsageError(`--lost would overwrite the journal ${lostFile}; name another file`);
   const { status, message = "", result } = await checkJournals(await session.getClient(), options);
-  session.setResult(result, status ? undefined : `expect-acked ok: checked=${result.checked} lagged=${result.lagged}`);
+  const counts = `checked=${result.checked} lagged=${result.lagged}${result.deleted ? ` deleted=${result.deleted}` : ""}`;
+  session.setResult(result, status ? undefined : `expect-acked ok: ${counts}`);
   const skippedReplicas = result.replicas.flatMap(({ address, state }) =>
     !options.isFull && (state === "lagging" || state === "down") ? `${address} is ${state}, and was not compared` : [],
   );

@@ -1,26 +1,40 @@
-/** Keeps submits in flight, through any outage, and journals each one. */
+/** Keeps submits and deletes in flight, through any outage, and journals each one. */
 
 import { createHistogram, type RecordableHistogram } from "node:perf_hooks";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Client } from "../client/client.ts";
-import type { ClusterError } from "../client/errors.ts";
+import { ClusterError } from "../client/errors.ts";
 import { generateId } from "../client/ids.ts";
-import { createPayload, type Outcome } from "../journal/format.ts";
+import { createPayload, type Entry, type Outcome } from "../journal/format.ts";
 import type { JournalWriter } from "../journal/writer.ts";
 import { getActiveMs } from "../platform/clock.ts";
+import { writeStderr } from "../platform/output.ts";
 import { isParentSuspended } from "../platform/parent.ts";
+import { createUsageError } from "../platform/status.ts";
+import { parseInteger } from "../platform/values.ts";
+import { DeleteSchedule } from "./deletes.ts";
+
+export interface PayloadRange {
+  minBytes: number;
+  maxBytes: number;
+}
 
 export interface LoadOptions {
   count?: number;
   durationMs?: number;
   concurrency: number;
-  /** Submits a second. */
+  /** Submits a second. Deletes do not count towards it. */
   rate?: number;
-  payloadBytes: number;
+  payloadRange: PayloadRange;
+  deletePercent: number;
+  /** Draws a number from 0 up to 1, for the payloads' sizes and the choice of deletes. */
+  getRandom: () => number;
   signal: AbortSignal;
 }
 
+/** The counts by outcome are those of submits. */
 export interface LoadTotals extends Record<Outcome, number> {
+  deleted: number;
   seconds: number;
   latencyMicroseconds: RecordableHistogram;
   abortReason?: string;
@@ -33,19 +47,34 @@ export const defaultPayloadBytes = 32;
 export const maxPayloadBytes = 65_536;
 const acknowledgementTimeoutMs = 60_000;
 const refusalTimeoutMs = 2000;
-/** After `signal` aborts, the submits that take longer than this are cancelled. */
+/** After `signal` aborts, the requests that take longer than this are cancelled. */
 const drainTimeoutMs = 1000;
+/** Short enough for a reader to follow the journal live, and long enough to save a write for each job. */
+const flushDelayMs = 10;
+
+/** Parses the value of `--payload-bytes`, which is `N` or `MIN-MAX`. */
+export function parsePayloadRange(text: string, limitBytes = maxPayloadBytes): PayloadRange {
+  const [, minText = text, maxText = text] = /^(\d+)-(\d+)$/.exec(text) ?? [];
+  const minBytes = parseInteger("--payload-bytes", minText, 1, limitBytes);
+  const maxBytes = parseInteger("--payload-bytes", maxText, 1, limitBytes);
+  if (minBytes > maxBytes) throw createUsageError(`--payload-bytes must give the smaller size first, not "${text}"`);
+  return { minBytes, maxBytes };
+}
 
 export async function runLoad(client: Client, journal: JournalWriter, options: LoadOptions): Promise<LoadTotals> {
-  const { count = Infinity, durationMs = Infinity, rate, payloadBytes, signal } = options;
-  const totals: LoadTotals = { acked: 0, refused: 0, unknown: 0, seconds: 0, latencyMicroseconds: createHistogram() };
+  const { count = Infinity, durationMs = Infinity, rate, payloadRange, deletePercent, getRandom, signal } = options;
+  const latencyMicroseconds = createHistogram();
+  const totals: LoadTotals = { acked: 0, refused: 0, unknown: 0, deleted: 0, seconds: 0, latencyMicroseconds };
   const startedAt = getActiveMs();
   let lastAckAt = startedAt;
   let refusedSince: number | undefined;
   let nextSlotAt = startedAt;
+  let slotQueue = Promise.resolve();
   let inFlightCount = 0;
+  let isFailing = false;
+  let isCancelled = false;
   let fatalError: unknown;
-  let drainDeadline: number | undefined;
+  let flushTimer: ReturnType<typeof setTimeout> | undefined;
 
   const shouldContinue = (): boolean =>
     !signal.aborted &&
@@ -55,63 +84,107 @@ export async function runLoad(client: Client, journal: JournalWriter, options: L
     getActiveMs() - startedAt < durationMs;
 
   async function waitForSlot(perSecond: number): Promise<void> {
-    // Timers fire late, so up to 10 ms is made up. An outage is not: that would be a burst above the rate.
+    // Timers fire late, so up to 10 ms is made up. An outage is not made up, which would be a burst above the rate.
     const slotAt = Math.max(nextSlotAt, getActiveMs() - 10);
     nextSlotAt = slotAt + 1000 / perSecond;
-    while (shouldContinue() && slotAt - getActiveMs() > 0.5) await sleep(Math.min(slotAt - getActiveMs(), 20));
+    while (shouldContinue() && slotAt - getActiveMs() > 0.5) await sleep(Math.min(slotAt - getActiveMs(), 50));
   }
 
-  function recordFailure(error: ClusterError): void {
+  function scheduleFlush(): void {
+    flushTimer ??= setTimeout(() => {
+      flushTimer = undefined;
+      Promise.try(() => journal.flush()).catch((error) => (fatalError ??= error));
+    }, flushDelayMs);
+  }
+
+  async function handleFailure(error: ClusterError): Promise<void> {
     const now = getActiveMs();
     // The cause of an outage is more useful than the cancellation that ends it.
-    if (drainDeadline === undefined || !totals.lastError) totals.lastError = error;
+    if (!isCancelled || !totals.lastError) totals.lastError = error;
     refusedSince = error.kind === "refused" ? (refusedSince ?? now) : undefined;
     if (refusedSince && now - refusedSince > refusalTimeoutMs) totals.abortReason = "the cluster refuses every job";
     if (options.count && now - lastAckAt > acknowledgementTimeoutMs)
       totals.abortReason = "no job was acknowledged for a minute";
+    if (!signal.aborted) await sleep(client.system.pollIntervalMs);
   }
 
-  async function runWorker(): Promise<void> {
+  /** Asks the cluster, until it answers, whether it has a delete operation. */
+  async function createDeleteSchedule(): Promise<DeleteSchedule | undefined> {
+    while (deletePercent > 0 && shouldContinue()) {
+      try {
+        if (await client.supportsDelete()) return new DeleteSchedule(deletePercent, getRandom);
+        journal.markDeletesUnsupported();
+        await writeStderr("note: the cluster has no delete operation, so no job is deleted");
+        break;
+      } catch (error) {
+        if (!(error instanceof ClusterError)) throw error;
+        await handleFailure(error);
+      }
+    }
+    return undefined;
+  }
+
+  /** Stops at the first failure, since the check cannot notice the loss of a job whose delete has an unknown outcome. */
+  async function deleteJobs(jobs: Iterable<Entry>): Promise<void> {
+    for (const job of jobs) {
+      const outcome = await journal.deleteJob(client, job);
+      scheduleFlush();
+      if (outcome !== "acked") return;
+      totals.deleted++;
+    }
+  }
+
+  async function runWorker(schedule?: DeleteSchedule): Promise<void> {
     while (shouldContinue()) {
       if (isParentSuspended()) {
         await sleep(50);
         lastAckAt = getActiveMs();
         continue;
       }
-      if (rate) await waitForSlot(rate);
-      if (rate && !shouldContinue()) return;
-      inFlightCount++;
-      const id = generateId();
-      const job = { id, command: createPayload(id, payloadBytes) };
-      const { outcome, start, end, error } = await journal.submit(client, job, payloadBytes);
-      inFlightCount--;
-      totals[outcome]++;
-      if (error) {
-        recordFailure(error);
-        if (!signal.aborted) await sleep(client.system.pollIntervalMs);
-      } else {
-        totals.latencyMicroseconds.record(Math.max(1, Math.round((end - start) * 1000)));
-        lastAckAt = getActiveMs();
-        refusedSince = undefined;
+      if (rate) {
+        // The workers wait in a queue, so that only the first has a timer.
+        slotQueue = slotQueue.then(() => waitForSlot(rate));
+        await slotQueue;
+        if (!shouldContinue()) return;
       }
+      const id = generateId();
+      const { minBytes, maxBytes } = payloadRange;
+      const byteCount =
+        minBytes === maxBytes ? minBytes : minBytes + Math.floor(getRandom() * (maxBytes - minBytes + 1));
+      inFlightCount++;
+      const entry = await journal.submit(client, { id, command: createPayload(id, byteCount) }, byteCount);
+      inFlightCount--;
+      scheduleFlush();
+      totals[entry.outcome]++;
+      isFailing = entry.error !== undefined;
+      if (entry.error) {
+        await handleFailure(entry.error);
+        continue;
+      }
+      latencyMicroseconds.record(Math.max(1, Math.round((entry.end - entry.start) * 1000)));
+      lastAckAt = getActiveMs();
+      refusedSince = undefined;
+      schedule?.addJob(entry);
+      if (schedule) await deleteJobs(schedule.takeBurst());
     }
   }
 
-  let isCancelled = false;
-  const recordFatalError = (error: unknown): void => {
-    // A cancelled submit that no node received has no entry.
+  function cancelRequests(): void {
+    isCancelled = true;
+    client.close();
+  }
+
+  function recordFatalError(error: unknown): undefined {
+    // A request that is cancelled before any node receives it throws, and that is no failure of the load.
     if (!isCancelled) fatalError ??= error;
-  };
-  // Often enough for a reader to follow the journal live, without a write for each job.
-  const flushTimer = setInterval(() => {
-    Promise.try(() => journal.flush()).catch((error) => (fatalError ??= error));
-    if (!signal.aborted || isCancelled) return;
-    drainDeadline ??= getActiveMs() + drainTimeoutMs;
-    isCancelled = getActiveMs() >= drainDeadline;
-    if (isCancelled) client.close();
-  }, 10);
-  await Promise.all(Array.from({ length: options.concurrency }, () => runWorker().catch(recordFatalError)));
-  clearInterval(flushTimer);
+  }
+
+  signal.addEventListener("abort", () => setTimeout(cancelRequests, drainTimeoutMs).unref());
+  const schedule = await createDeleteSchedule().catch(recordFatalError);
+  await Promise.all(Array.from({ length: options.concurrency }, () => runWorker(schedule).catch(recordFatalError)));
+  if (schedule && !isFailing && !isCancelled && !fatalError)
+    await deleteJobs(schedule.takeLastJobs()).catch(recordFatalError);
+  clearTimeout(flushTimer);
   if (fatalError) throw fatalError;
   journal.flush();
   return { ...totals, seconds: (getActiveMs() - startedAt) / 1000 };
