@@ -28,6 +28,11 @@ export interface Adapter {
   listReplica?(request: { scope: string; node: string }): Awaitable<AdapterJob[]>;
   /** The number of jobs on the primary. Without it, each poll for a primary calls `list`. */
   count?(request: { scope: string }): Awaitable<number>;
+  /**
+   * Deletes one job, and resolves once that is acknowledged as a submit would be. Returns the number of jobs removed,
+   * optionally with the acknowledging node's address. Without it, deletes are not tested.
+   */
+  delete?(job: { scope: string; id: string }): Awaitable<number | boolean | { removed: number; node?: string }>;
   /** Deletes the scope's jobs, and returns their number. */
   purge(request: { scope: string }): Awaitable<number>;
   members(): Awaitable<Pick<Member, "address" | "role">[]>;
@@ -85,7 +90,11 @@ export function serveAdapter(adapter: Adapter): void {
   async function handleRequest(request: Request): Promise<object> {
     const { scope, op } = request;
     if (op === "list") return readPage(request);
-    if (op === "members") return { members: await adapter.members() };
+    if (op === "members") return { members: await adapter.members(), operations: adapter.delete ? ["delete"] : [] };
+    if (op === "delete" && adapter.delete) {
+      const result = await adapter.delete({ scope, id: request.id });
+      return typeof result === "object" ? { removed: result.removed, node: result.node } : { removed: Number(result) };
+    }
     if (op === "purge") return { removed: await adapter.purge({ scope }) };
     if (op !== "submit") return { status: "unsupported" };
     const { node, position } = (await adapter.submit({ scope, id: request.id, command: request.command })) ?? {};
@@ -99,7 +108,7 @@ export function serveAdapter(adapter: Adapter): void {
   async function answerRequest(request: Request): Promise<void> {
     pendingCount++;
     const reply = await handleRequest(request).catch((error) => {
-      const defaultStatus = request.op === "submit" || request.op === "purge" ? "unknown" : "no-master";
+      const defaultStatus = request.op === "list" || request.op === "members" ? "no-master" : "unknown";
       return { status: error instanceof AdapterError ? error.status : defaultStatus, message: getErrorMessage(error) };
     });
     pendingCount--;

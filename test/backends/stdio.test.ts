@@ -113,3 +113,27 @@ test("an adapter that hangs gives unknown, and is killed with its children", asy
   expect(readOutcomes(sandbox)).toEqual(["unknown"]);
   await expect.poll(sandbox.listProcesses).toEqual([]);
 });
+
+const loadWithDeletes = (sandbox) => sandbox.run(["load", "--journal", "j", "--count", 20, "--delete-percent", 50]);
+
+test.for([
+  ["({ id }) => jobs.splice(jobs.findIndex((job) => job.id === id), 1).length", "deleted\t.*\t\t-"],
+  ['() => ({ removed: 1, node: "b:1" })', "deleted\t.*\tb:1"],
+  ["() => false", "delete-refused\t.*\tnot-found"],
+  ["() => {}", "delete-unknown\t.*\tbad-reply"],
+  ['() => Promise.reject(new Error("connection reset"))', "delete-unknown\t.*\tno-master"],
+])("the delete handler `%s` is journalled as %j", async ([handler, line]) => {
+  const sandbox = createServedAdapter(`delete: ${handler},`);
+  expect((await loadWithDeletes(sandbox)).code).toBe(0);
+  expect(sandbox.read("j")).toMatch(new RegExp(line));
+});
+
+test("an adapter that lists no operations gets only the requests of 0.2", async () => {
+  const reply = '"status":"ok","members":[{"address":"a:1","role":"primary"}]';
+  const sandbox = createShellAdapter(`echo "$request" >>requests; echo "$request" | sed 's/}$/,${reply}}/'`);
+  expect(await loadWithDeletes(sandbox)).toMatchObject({
+    code: 0,
+    err: expect.stringContaining("no delete operation"),
+  });
+  expect(new Set(parseRecords(sandbox.read("requests")).map(({ op }) => op))).toEqual(new Set(["members", "submit"]));
+});

@@ -18,6 +18,16 @@ const submit = fc.record({
   replyDelay: fc.nat(20),
   // When an attempt that has no reply takes effect, if ever. It may be after later purges.
   lateDelay: fc.option(fc.nat(300)),
+  // What became of a delete that followed the acknowledgement. "deleting" was in flight when its load was killed.
+  deletion: fc.option(
+    fc.record({
+      outcome: fc.constantFrom("deleted", "deleted", "delete-refused", "delete-unknown", "deleting"),
+      commitDelay: fc.nat(5),
+      replyDelay: fc.nat(5),
+      lateDelay: fc.option(fc.nat(300)),
+    }),
+    { freq: 2 },
+  ),
 });
 const phases = fc.array(
   fc.record({
@@ -31,9 +41,9 @@ const phases = fc.array(
 function simulateCluster(phases) {
   const history = new History();
   const log = [];
-  const ids = { acked: [], refused: [], purged: [] };
+  const ids = { acked: [], refused: [], purged: [], deleted: [], undeleted: [] };
   for (const [phaseIndex, { submits, purge }] of phases.entries()) {
-    for (const { outcome, commitDelay, replyDelay, lateDelay, ...times } of submits) {
+    for (const { outcome, commitDelay, replyDelay, lateDelay, deletion, ...times } of submits) {
       const id = generateId();
       const start = 100 * phaseIndex + times.start + 1;
       const isResent = outcome === "resent";
@@ -44,19 +54,34 @@ function simulateCluster(phases) {
       const end = start + commitDelay + replyDelay;
       if (outcome !== "unrecorded")
         history.addEntry({ id, outcome: isAcked ? "acked" : outcome, start, end, payloadBytes, isResent });
-      ids[outcome]?.push(id);
+      if (outcome !== "acked" || !deletion) {
+        ids[outcome]?.push(id);
+        continue;
+      }
+      const sentAt = end + 0.1;
+      history.addEntry({ id, outcome: "deleting", start: sentAt, end: sentAt });
+      const isCertain = deletion.outcome === "deleted" || deletion.outcome === "delete-refused";
+      const delay = isCertain ? deletion.commitDelay : deletion.lateDelay;
+      if (deletion.outcome !== "delete-refused" && delay !== null)
+        log.push({ time: sentAt + delay, id, isDelete: true });
+      const repliedAt = sentAt + deletion.commitDelay + deletion.replyDelay;
+      if (deletion.outcome !== "deleting")
+        history.addEntry({ id, outcome: deletion.outcome, start: sentAt, end: repliedAt });
+      if (isCertain) ids[deletion.outcome === "deleted" ? "deleted" : "undeleted"].push(id);
     }
     if (purge === "none") continue;
     history.addPurge(false);
     if (purge !== "unapplied") log.push({ time: 100 * phaseIndex + 95.5 });
     if (purge === "confirmed") history.addPurge(true);
-    const ackedIds = ids.acked.splice(0);
+    const ackedIds = [...ids.acked.splice(0), ...ids.undeleted.splice(0)];
     if (purge === "confirmed") ids.purged.push(...ackedIds);
   }
   log.sort((a, b) => a.time - b.time);
   function getJobs(position = log.length) {
     const applied = log.slice(0, position);
-    return applied.slice(applied.findLastIndex(({ id }) => !id) + 1).map(({ id }) => createJob(id));
+    const deletedIds = new Set(applied.flatMap(({ id, isDelete }) => (isDelete ? id : [])));
+    const sincePurge = applied.slice(applied.findLastIndex(({ id }) => !id) + 1);
+    return sincePurge.flatMap(({ id }) => (deletedIds.has(id) ? [] : createJob(id)));
   }
   return { history, ids, getJobs, logLength: log.length };
 }
@@ -136,6 +161,10 @@ test.for([
   ["unexpected", "unsent", addJob, ["n1", "n3"], 6],
   ["resurrected", "purged", addJob, ["n1"], 6],
   ["resurrected", "purged", addJob, ["n3"], 6],
+  ["resurrected", "deleted", addJob, ["n1"], 6],
+  ["resurrected", "deleted", addJob, ["n2", "n3"], 6],
+  ["lost", "undeleted", removeJob, ["n1"], 4],
+  ["diverged", "undeleted", removeJob, ["n2"], 6],
 ])(
   "a planted anomaly is found and named: %s, of a job that was %s (case %#)",
   ([kind, group, plant, addresses, status]) => {
@@ -210,6 +239,35 @@ describe("with three jobs, acknowledged one after another", () => {
         0,
       ),
     ).toBe(false);
+  });
+
+  test("a follower with no position has resurrected a job only where it shows one sent after the delete", () => {
+    const history = createHistory();
+    history.addEntry({ id: first.id, outcome: "deleted", start: 6, end: 15 });
+    expect(compareCopies(history, [[second, third], all, [first, second]], {})).toEqual({
+      status: 6,
+      found: [{ kind: "resurrected", ids: [first.id], addresses: ["n2"] }],
+      lagging: ["n3"],
+    });
+  });
+
+  test.for([
+    [["deleting", "delete-unknown", "deleting", "delete-refused"], 0, 0],
+    [["deleting", "deleting", "delete-refused"], 0, 0],
+    [["deleting", "delete-refused", "deleting", "delete-refused"], 0, 4],
+    [["deleting", "delete-unknown", "deleting", "deleted"], 6, 0],
+    [["deleting", "deleted", "deleting", "delete-unknown"], 6, 0],
+  ])("after %j, the status is %i with the job and %i without", ([outcomes, ...statuses]) => {
+    const history = createHistory();
+    for (const outcome of outcomes) history.addEntry({ id: first.id, outcome, start: 30, end: 31 });
+    expect([all, [second, third]].map((jobs) => compareCopies(history, [jobs]).status)).toEqual(statuses);
+  });
+
+  test("a resent job may be back after its delete", () => {
+    const history = createHistory();
+    history.addEntry({ id: "0-0-4-0", outcome: "acked", start: 40, end: 41, isResent: true });
+    history.addEntry({ id: "0-0-4-0", outcome: "deleted", start: 42, end: 43 });
+    expect([all, addJob(all, "0-0-4-0")].map((jobs) => compareCopies(history, [jobs]).status)).toEqual([0, 0]);
   });
 
   test("a purge affects only its own journal", () => {

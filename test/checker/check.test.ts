@@ -1,3 +1,4 @@
+import { appendFileSync } from "node:fs";
 import { describe, expect, test } from "vitest";
 import { checkJournals } from "../../src/checker/check.ts";
 import { Client } from "../../src/client/client.ts";
@@ -15,9 +16,12 @@ const formatAcks = (...numbers) =>
     .join("");
 
 /** `nodes` maps each address to `{ role, jobs, position }`. `onRead` runs before each read of a copy. */
-async function runCheck(nodes, { journal = formatAcks(1, 2, 3), onRead, replicas, backend, ...options } = {}) {
+async function runCheck(
+  nodes,
+  { journal = formatAcks(1, 2, 3), onRead, replicas, backend, parsePosition, ...options } = {},
+) {
   const readPage = async (address) => {
-    onRead?.(address);
+    onRead?.(address, sandbox.getPath("j"));
     const { jobs, total } = nodes[address];
     return jobs && { jobs: structuredClone(jobs), total };
   };
@@ -30,7 +34,13 @@ async function runCheck(nodes, { journal = formatAcks(1, 2, 3), onRead, replicas
     replicas: { readPage, getPosition, ...replicas },
     ...backend,
   });
-  const system = { name: "Mock", schemes: ["mock"], pollIntervalMs: 1, load: async () => ({ openBackend }) };
+  const system = {
+    name: "Mock",
+    schemes: ["mock"],
+    pollIntervalMs: 1,
+    parsePosition,
+    load: async () => ({ openBackend }),
+  };
   const url = { scheme: "mock", system, masters: ["a:1"], scope: "s", options: {} };
   const sandbox = createSandbox();
   sandbox.write("j", formatHeader(url) + journal);
@@ -170,4 +180,74 @@ test.for([
   );
   expect([status, anomalies[0].jobs.map(({ id }) => id)]).toEqual([4, ["0-0-1-0"]]);
   expect(lookedUpCount < 10).toBe(isListed);
+});
+
+const formatDelete = (n, outcome) =>
+  formatEntry({ id: `0-0-${n}-0`, outcome: "deleting", start: 100, end: 100 }) +
+  formatEntry({ id: `0-0-${n}-0`, outcome, start: 100, end: 100 + n, node: "b" });
+
+test("a job that is back names the time and the node of its delete", async () => {
+  const journal = formatAcks(1, 2, 3) + formatDelete(2, "deleted") + formatDelete(3, "deleted");
+  const result = await runCheck({ a: createPrimary(createJobs(1, 3)) }, { journal });
+  expect(result).toMatchObject({
+    status: 6,
+    message: "resurrected: 1 job is back on a after an acknowledged delete:\n  0-0-3-0",
+    checked: 1,
+    deleted: 2,
+    anomalies: [
+      {
+        deletes: [{ address: "b", count: 1, firstAckedAt: 103, lastAckedAt: 103 }],
+        jobs: [{ id: "0-0-3-0", ackedAt: 35, ackedBy: "a", deletedAt: 103, deletedBy: "b" }],
+      },
+    ],
+  });
+});
+
+test.for([
+  [formatAcks(3) + formatDelete(3, "deleted"), true, undefined],
+  [formatAcks(3) + formatDelete(3, "deleted"), false, "only --full checks that deleted jobs are absent"],
+  [formatAcks(3) + formatDelete(3, "delete-unknown"), true, "no delete was acknowledged"],
+  ["# no-deletes\n", true, "the system or its adapter has no delete operation"],
+])("deletes that the check cannot cover are listed (case %#)", async ([tail, isFull, reason]) => {
+  const result = await runCheck({ a: createPrimary(createJobs(1, 2)) }, { journal: formatAcks(1, 2) + tail, isFull });
+  expect([result.status, result.notTested.deletes]).toEqual([0, reason]);
+});
+
+test("a job that a running load deletes during the check is not lost, and another is", async () => {
+  const nodes = { a: createPrimary(createJobs(1)) };
+  const onRead = (_, path) => appendFileSync(path, formatDelete(3, "deleted"));
+  const { anomalies } = await runCheck(nodes, { onRead });
+  expect(anomalies).toMatchObject([{ kind: "lost", jobs: [{ id: "0-0-2-0" }] }]);
+});
+
+describe("a position that is used again", () => {
+  const parsePosition = (text) => BigInt(text.slice(1));
+  const journal = formatAcks(1, 2) + formatDelete(2, "deleted") + formatAcks(3).replace("p3", "p2");
+  const nodes = { a: createPrimary(createJobs(1, 3)) };
+
+  test("names both jobs", async () => {
+    expect(await runCheck(nodes, { journal, parsePosition })).toMatchObject({
+      status: 6,
+      anomalies: [
+        {
+          kind: "position-reused",
+          earlierJob: { id: "0-0-2-0", position: "p2" },
+          jobs: [{ id: "0-0-3-0", position: "p2" }],
+        },
+      ],
+    });
+  });
+
+  test("gives way to a loss", async () => {
+    const { status, anomalies } = await runCheck({ a: createPrimary(createJobs(3)) }, { journal, parsePosition });
+    expect([status, anomalies.map(({ kind }) => kind)]).toEqual([4, ["lost"]]);
+  });
+
+  test.for([
+    ["on a system that promises nothing", { journal }],
+    ["without --full", { journal, parsePosition, isFull: false }],
+    ["after a purge", { journal: journal.replace("0-0-3", "# purging\n0-0-3"), parsePosition }],
+  ])("is no anomaly %s", async ([, options]) => {
+    expect((await runCheck(nodes, options)).status).toBe(0);
+  });
 });

@@ -71,7 +71,7 @@ describe("expect-acked", () => {
     ["with nothing acknowledged", `${header}0-0-1-0\tunknown\t1\t2\ttimeout\n`, 3, /no acknowledged job/],
     ["of another scope", `# xce-journal 1 scope=other\n${formatAcks(1)}`, 2, /"other".*"xce-test"/],
     ["of another namespace", `# xce-journal 1 scope=xce-test namespace=team\n${formatAcks(1)}`, 2, /"team".*"default"/],
-    ["of a later version", `# xce-journal 3 scope=xce-test\n${formatAcks(1)}`, 1, /j:1: .*version 3/],
+    ["of a later version", `# xce-journal 4 scope=xce-test\n${formatAcks(1)}`, 1, /j:1: .*version 4/],
     ["with a bad line", `${header}${formatAcks(1)}0-0-2-0\tmaybe\t1\t2\n`, 1, /j:3: /],
     ["with no header", formatAcks(1), 1, /not a journal/],
     ["that is empty", "", 1, /not a journal/],
@@ -124,7 +124,7 @@ describe("--journal", () => {
       "checked=1",
     );
     const times = `\tacked\t\\d{13}\\.\\d\t\\d{13}\\.\\d\t\t${node.address}\t-\t-\t[01]\n`;
-    const header = `# xce-journal 2 scope=xce-test cluster=xce://${node.address}\n# ids \\d+\n`;
+    const header = `# xce-journal 3 scope=xce-test cluster=xce://${node.address}\n# ids \\d+\n`;
     expect(sandbox.read("j")).toMatch(
       new RegExp(`^${header}0-0-\\d+\\[1]${times}0-0-\\d+\\[2]${times}# purging\n# purged\n0-0-\\d+-0${times}$`),
     );

@@ -2,7 +2,7 @@ import fc from "fast-check";
 import { expect, test } from "vitest";
 import { parseUrl } from "../../src/backends/registry.ts";
 import { JobState, readHistory } from "../../src/checker/history.ts";
-import { formatEntry, parseLine } from "../../src/journal/format.ts";
+import { formatEntry, isCompleteLine, parseLine } from "../../src/journal/format.ts";
 import { formatHeader, verifyHeader } from "../../src/journal/header.ts";
 import { createSnapshot, readJournal } from "../../src/journal/reader.ts";
 import { createSandbox } from "../support/binary.ts";
@@ -45,20 +45,34 @@ test("a version 1 journal truncated at any byte gives exactly its complete lines
   });
 });
 
-test("a version 2 journal truncated at any byte gives its complete lines, and no false value", async () => {
-  const sandbox = createSandbox();
-  await forAllAsync(fc.array(entry), fc.nat(), async (entries, length) => {
-    const body = entries.map((entry) => formatEntry(entry)).join("");
-    const prefix = body.slice(0, length % (body.length + 1));
-    sandbox.write("j", formatHeader(url) + prefix);
-    const lineCount = prefix.split("\n").length - 1;
-    const rows = await readRows(sandbox.getPath("j"));
-    expect(rows.slice(0, lineCount)).toEqual(entries.slice(0, lineCount));
-    const lastEntry = entries[lineCount];
-    if (body[prefix.length] === "\n" && lastEntry.outcome === "acked") expect(rows[lineCount]).toEqual(lastEntry);
-    for (const { id, outcome, start, end } of rows.slice(lineCount))
-      expect(lastEntry).toMatchObject({ id, outcome, start, end });
-  });
+const deleteOutcome = fc.constantFrom("deleting", "deleted", "delete-refused", "delete-unknown");
+const deleteEntry = fc.record({ ...version2Fields, outcome: deleteOutcome });
+
+test.for([
+  [2, entry],
+  [3, fc.oneof(entry, deleteEntry)],
+])(
+  "a version %i journal truncated at any byte gives its complete lines, and no false value",
+  async ([version, entry]) => {
+    const sandbox = createSandbox();
+    await forAllAsync(fc.array(entry), fc.nat(), async (entries, length) => {
+      const body = entries.map((entry) => formatEntry(entry)).join("");
+      const prefix = body.slice(0, length % (body.length + 1));
+      sandbox.write("j", formatHeader(url).replace("3", version) + prefix);
+      const lineCount = prefix.split("\n").length - 1;
+      const rows = await readRows(sandbox.getPath("j"));
+      expect(rows.slice(0, lineCount)).toEqual(entries.slice(0, lineCount));
+      const lastEntry = entries[lineCount];
+      if (body[prefix.length] === "\n" && /acked|delet/.test(lastEntry.outcome))
+        expect(rows[lineCount]).toEqual(lastEntry);
+      for (const { id, outcome, start, end } of rows.slice(lineCount))
+        expect(lastEntry).toMatchObject({ id, outcome, start, end });
+    });
+  },
+);
+
+test("a line torn after the first digit of its end time does not count", () => {
+  expect(isCompleteLine("0-0-1-0\tacked\t1799093000123.4\t1")).toBe(false);
 });
 
 test("a journal reads the same with a BOM, CRLF, blank lines, spaces and capitals", async () => {
@@ -109,7 +123,7 @@ test.for([
   ["exec:./adapter one", "exec:./adapter two", false],
 ])("a journal of %s opens with %s: %s", ([writerUrl, readerUrl, isSame]) => {
   const verify = () => verifyHeader("j", formatHeader(parseUrl(writerUrl)), parseUrl(readerUrl));
-  if (isSame) expect(verify()).toBe(2);
+  if (isSame) expect(verify()).toBe(3);
   else expect(verify).toThrow(expect.objectContaining({ status: 2, message: expect.stringContaining("another") }));
 });
 
@@ -121,6 +135,6 @@ test("a Slurm journal of another user, whose jobs PrivateData may hide, is refus
 
 test("a header has no part of an adapter's command", () => {
   expect(formatHeader(parseUrl("exec:./adapter --key placeholder"))).toMatch(
-    /^# xce-journal 2 scope=xce-test cluster=exec:\/\/sha256-[\da-f]{6}\n$/,
+    /^# xce-journal 3 scope=xce-test cluster=exec:\/\/sha256-[\da-f]{6}\n$/,
   );
 });

@@ -9,11 +9,12 @@ import { writeStderr } from "../../platform/output.ts";
 import { RpcClient } from "../../platform/rpc.ts";
 import { createArgumentMasker } from "../../platform/secrets.ts";
 import { formatExcerpt } from "../../platform/text.ts";
-import { findInvalidReplyField } from "../xce/wire.ts";
+import { findInvalidReplyField, listsOperation } from "../xce/wire.ts";
 
 export type AdapterQuery =
   | { op: "submit"; id: string; command: string }
   | { op: "list"; limit: number; after?: string; node?: string }
+  | { op: "delete"; id: string }
   | { op: "purge" }
   | { op: "members" };
 
@@ -32,7 +33,7 @@ function findInvalidField(frame: Frame, op: AdapterQuery["op"]): string | undefi
   const { members, node, position } = frame;
   if (op === "members")
     return Array.isArray(members) && members.length > 0 && members.every(isMember) ? undefined : "members";
-  if (op === "submit" && node != null && !isAddress(node)) return "node";
+  if ((op === "submit" || op === "delete") && node != null && !isAddress(node)) return "node";
   if (op === "submit" && position != null && !(typeof position === "string" && /^[!-~]{1,100}$/.test(position)))
     return "position";
   return findInvalidReplyField(frame, op);
@@ -108,6 +109,11 @@ export function openBackend({ masters: [command = ""], scope }: ClusterUrl, time
     async submit(_, { id, command }) {
       const reply = await sendQuery<Acknowledgement>({ op: "submit", id, command });
       return { id: reply.id, node: reply.node ?? undefined, position: reply.position ?? undefined };
+    },
+    supportsDelete: async () => listsOperation(await sendQuery({ op: "members" }), "delete"),
+    async delete(_, id) {
+      const reply = await sendQuery<{ removed: number; node?: string }>({ op: "delete", id });
+      return { removed: reply.removed, node: reply.node ?? undefined };
     },
     readPage: (_, { after }) => readPage(after) as Promise<Page>,
     replicas: { readPage: (address, { after }) => readPage(after, address) },

@@ -1,10 +1,18 @@
 import type { Backend, Member, RequestContext } from "../../client/backend.ts";
-import { ClusterError, rethrowAsClusterError } from "../../client/errors.ts";
+import { ClusterError, rethrowAsClusterError, rethrowAsUnapplied } from "../../client/errors.ts";
 import { probeMember } from "../../client/members.ts";
 import { type ClusterUrl, splitAddress } from "../../client/url.ts";
 import { SocketClient } from "../../platform/json-lines.ts";
 import { formatExcerpt } from "../../platform/text.ts";
-import { type Denial, findInvalidReplyField, maxFindIds, type Query, type Reply, type Results } from "./wire.ts";
+import {
+  type Denial,
+  findInvalidReplyField,
+  listsOperation,
+  maxFindIds,
+  type Query,
+  type Reply,
+  type Results,
+} from "./wire.ts";
 
 const pageSize = 10_000;
 
@@ -25,6 +33,8 @@ export function createDenialError(node: string, reply: Denial): ClusterError {
 
 export function openBackend({ masters, scope }: ClusterUrl, timeoutMs: number): Backend {
   const connections = new Map<string, SocketClient>();
+  /** Kept for each connection, because during an upgrade the nodes of one cluster differ. */
+  const connectionsWithDelete = new WeakSet<SocketClient>();
 
   function getConnection(node: string): SocketClient {
     let connection = connections.get(node);
@@ -58,6 +68,14 @@ export function openBackend({ masters, scope }: ClusterUrl, timeoutMs: number): 
       error.kind === "redirect" ? undefined : Promise.reject(error),
     );
 
+  async function supportsDelete(node: string): Promise<boolean> {
+    const connection = getConnection(node);
+    if (connectionsWithDelete.has(connection)) return true;
+    const isListed = listsOperation(await getResult(node, { op: "find", ids: [] }), "delete");
+    if (isListed) connectionsWithDelete.add(connection);
+    return isListed;
+  }
+
   async function listMembers(context: RequestContext): Promise<Member[]> {
     const replies = await Promise.all(
       masters.map((node) => probeMember(context, () => sendQuery(node, { op: "find", ids: [] }))),
@@ -80,6 +98,12 @@ export function openBackend({ masters, scope }: ClusterUrl, timeoutMs: number): 
     listMembers,
     probe: async (node) => void (await getResult(node, { op: "find", ids: [] })),
     submit: async (node, job) => ({ id: (await getResult(node, { op: "submit", ...job })).id, node }),
+    supportsDelete,
+    async delete(node, id) {
+      if (!(await supportsDelete(node).catch(rethrowAsUnapplied)))
+        throw new ClusterError("refused", `${node} does not list "delete" in its operations`);
+      return { removed: (await getResult(node, { op: "delete", id })).removed, node };
+    },
     readPage: (node, { after }) => getResult(node, { op: "list", limit: pageSize, after }),
     countJobs: async (node) => (await getResult(node, { op: "list", limit: 0 })).total,
     find: { limit: maxFindIds, among: async (node, ids) => (await getResult(node, { op: "find", ids })).found },

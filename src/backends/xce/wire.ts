@@ -9,6 +9,7 @@ export type Query =
   | { op: "submit"; id: string; command: string; elements?: number }
   | { op: "list"; limit: number; after?: string; replica?: boolean }
   | { op: "find"; ids: string[]; replica?: boolean }
+  | { op: "delete"; id: string }
   | { op: "purge" };
 
 export type Request = Query & { seq: number; scope: string };
@@ -17,7 +18,9 @@ export type Request = Query & { seq: number; scope: string };
 export interface Results {
   submit: { id: string };
   list: { jobs: Job[]; total: number; next?: string };
-  find: { found: string[] };
+  /** `operations` names the optional operations that the node accepts. Only a probe, which has no ids, needs it. */
+  find: { found: string[]; operations?: string[] };
+  delete: { removed: number };
   purge: { removed: number };
 }
 
@@ -51,12 +54,14 @@ const queryShapes: Shapes = {
   submit: { scope: isString, id: isString, command: isString, elements: allowAbsent(isCount) },
   list: { scope: isString, limit: isCount, after: allowAbsent(isString), replica: allowAbsent(isBoolean) },
   find: { scope: isString, ids: requireArrayOf(isString), replica: allowAbsent(isBoolean) },
+  delete: { scope: isString, id: isString },
   purge: { scope: isString },
 };
 const resultShapes: Shapes = {
   submit: { id: isString },
   list: { jobs: requireArrayOf(isJob), total: isCount, next: allowAbsent(isString) },
   find: { found: requireArrayOf(isString) },
+  delete: { removed: isCount },
   purge: { removed: isCount },
 };
 const denialShapes: Shapes = {
@@ -81,3 +86,7 @@ export const findInvalidReplyField = (frame: Frame, op: Query["op"]): string | u
   frame.status === "ok"
     ? findInvalidField(frame, resultShapes, "op", op)
     : findInvalidField(frame, denialShapes, "status");
+
+/** Whether a reply declares the optional operation `op`. A peer that does not is never sent it. */
+export const listsOperation = ({ operations }: { operations?: unknown }, op: string): boolean =>
+  Array.isArray(operations) && operations.includes(op);
