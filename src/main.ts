@@ -13,6 +13,7 @@ const subcommands: Subcommands = {
   report: async () => (await import("./report/command.ts")).reportCommand,
   cleanup: async () => (await import("./soak/cleanup.ts")).cleanupCommand,
   load: async () => (await import("./workload/command.ts")).loadCommand,
+  worker: async () => (await import("./workload/worker.ts")).workerCommand,
   zx: async () => (await import("./zx/command.ts")).zxCommand,
   cluster: async () => (await import("./cluster/command.ts")).clusterCommand,
   sandbox: async () => (await import("./cluster/sandbox/command.ts")).sandboxCommand,

@@ -26,6 +26,10 @@ const jobSchema = v.object({
   /** For a job that is back after a delete: when the delete was acknowledged, and by which node. */
   deletedAt: v.optional(time),
   deletedBy: v.optional(text),
+  /** What the workers saw of the job, in the order of time. Only the first few jobs of a queue's anomaly have it. */
+  events: v.optional(
+    createList(v.object({ type: v.picklist(["delivered", "finished", "confirmed"]), at: time, worker: count })),
+  ),
 });
 
 /** A check reports at most one anomaly of each kind. */
@@ -64,6 +68,8 @@ export const checkResultSchema = v.object({
   lagged: count,
   /** With `--full`, the number of jobs that had to be absent because of a delete, unless it is 0. */
   deleted: v.optional(count),
+  /** For a queue, the number of jobs that were delivered more than once and are no anomaly. */
+  redelivered: v.optional(count),
   anomalies: createList(anomalySchema, 20),
   replicas: createList(replicaSchema),
   /** What this check could not cover, such as `replicas` or `payloads`, each with the reason. */

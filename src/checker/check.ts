@@ -134,7 +134,7 @@ function listNotes({ members, replicas }: SettledRead): string[] {
 }
 
 /** Returns the error's text, because the loss is proven all the same and has the higher severity. */
-function writeLostIds(path: string, history: History, indexes: number[]): string[] {
+export function writeLostIds(path: string, history: History, indexes: number[]): string[] {
   try {
     assertNotJournal("--lost", path);
     writeFileSync(path, indexes.map((index) => `${history.getId(index)}\n`).join(""));

@@ -77,7 +77,7 @@ function addEvidence(anomaly: Anomaly, entry: Entry, job: object): void {
 
 /** The history does not keep nodes and positions, so the journals are read again for the jobs that need them. */
 export async function collectEvidence(
-  comparison: Comparison,
+  comparison: Pick<Comparison, "anomalies">,
   replicas: ObservedReplica[],
   history: History,
   journals: JournalSnapshot[],

@@ -9,6 +9,8 @@ export const anomalyKinds = [
   "unexpected",
   "resurrected",
   "position-reused",
+  "repeated",
+  "stalled",
 ] as const;
 
 interface AnomalySummary {
@@ -37,5 +39,7 @@ export function describeAnomaly(
     unexpected: `${number} ${jobs} that ${was} refused or never sent ${is} stored on ${location}`,
     resurrected: `${number} ${jobs} ${is} back on ${location} after an acknowledged ${removal}`,
     "position-reused": `${number} ${jobs} ${was} acknowledged at a position that is not above that of an earlier job`,
+    repeated: `${number} ${jobs} ${was} delivered again after the queue had confirmed the completion`,
+    stalled: `${number} acknowledged ${jobs} never finished a run, and may still be in the queue`,
   }[kind];
 }

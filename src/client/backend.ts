@@ -55,6 +55,8 @@ export interface Member {
 /** What the cluster says of itself. */
 export interface ClusterDescription {
   version?: string;
+  /** The optional operations that an adapter declares, such as `consume`. */
+  operations?: string[];
   /** Where the URL must name every voting member. `id` matches `Member.id`; `address` is the advertised one. */
   voters?: { id: string; address: string }[];
 }

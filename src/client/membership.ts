@@ -21,7 +21,9 @@ export function findMembershipError(members: Member[], voters: ClusterDescriptio
 }
 
 /** Throws a usage error when the URL omits a voting member or reaches one twice. It passes where that is unknown. */
-export async function verifyMembership(client: Client): Promise<{ version?: string; members: Member[] }> {
+export async function verifyMembership(
+  client: Client,
+): Promise<{ version?: string; operations?: string[]; members: Member[] }> {
   const describeCluster = client.backend.describeCluster?.bind(client.backend);
   const [members, description] = await Promise.all([
     client.listMembers(),
@@ -29,5 +31,5 @@ export async function verifyMembership(client: Client): Promise<{ version?: stri
   ]);
   const message = findMembershipError(members, description?.voters);
   if (message) throw createUsageError(message);
-  return { version: description?.version, members };
+  return { version: description?.version, operations: description?.operations, members };
 }

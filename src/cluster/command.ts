@@ -17,8 +17,8 @@ async function listClusters(): Promise<string[]> {
     const state = missingPrograms.length > 0 ? "missing" : "installed";
     const description = /^# (.*)/.exec(definition.text)?.[1] ?? "";
     const rootNote = "needsRoot" in file ? " (needs root)" : "";
-    const heading = `${name.padEnd(10)}${state.padEnd(11)}${description}${rootNote}`;
-    return [wrapForTerminal(heading, 21), ...missingPrograms.map((sentence) => " ".repeat(21) + sentence)];
+    const heading = `${name.padEnd(12)}${state.padEnd(11)}${description}${rootNote}`;
+    return [wrapForTerminal(heading, 23), ...missingPrograms.map((sentence) => " ".repeat(23) + sentence)];
   });
 }
 

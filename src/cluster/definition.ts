@@ -4,10 +4,14 @@ import { isUtf8 } from "node:buffer";
 import { existsSync, readFileSync, statSync } from "node:fs";
 import { dirname, resolve } from "node:path";
 import { parseDocument } from "yaml";
+import bullmq from "../../clusters/bullmq.yaml" with { type: "text" };
 import etcd from "../../clusters/etcd.yaml" with { type: "text" };
 import nats from "../../clusters/nats.yaml" with { type: "text" };
+import natsQueue from "../../clusters/nats-queue.yaml" with { type: "text" };
 import nomad from "../../clusters/nomad.yaml" with { type: "text" };
+import pgBoss from "../../clusters/pg-boss.yaml" with { type: "text" };
 import postgres from "../../clusters/postgres.yaml" with { type: "text" };
+import rabbitmq from "../../clusters/rabbitmq.yaml" with { type: "text" };
 import redis from "../../clusters/redis.yaml" with { type: "text" };
 import slurm from "../../clusters/slurm.yaml" with { type: "text" };
 import { createUsageError, getErrorMessage } from "../platform/status.ts";
@@ -25,7 +29,18 @@ export interface ClusterDefinition {
   bases?: Record<string, string>;
 }
 
-export const builtInClusters: Record<string, string> = { etcd, nats, nomad, postgres, redis, slurm };
+export const builtInClusters: Record<string, string> = {
+  bullmq,
+  etcd,
+  nats,
+  "nats-queue": natsQueue,
+  nomad,
+  "pg-boss": pgBoss,
+  postgres,
+  rabbitmq,
+  redis,
+  slurm,
+};
 
 const maxFileBytes = 64 * 1024;
 

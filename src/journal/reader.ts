@@ -6,7 +6,7 @@ import { readLines } from "../platform/lines.ts";
 import { createUsageError, Failure, getErrorMessage, Status } from "../platform/status.ts";
 import { formatExcerpt } from "../platform/text.ts";
 import { type Entry, isCompleteLine, parseLine, type Row } from "./format.ts";
-import { createLineError, headerPattern, type JournalVersion, verifyHeader } from "./header.ts";
+import { createLineError, type JournalVersion, verifyHeader } from "./header.ts";
 
 /** More than the longest header. */
 const blockBytes = 32_768;
@@ -31,7 +31,7 @@ function isJournal(path: string): boolean {
   try {
     // Opening a pipe or a terminal to read could block.
     if (statSync(path).isFile()) fd = openSync(path, "r");
-    return fd !== undefined && headerPattern.test(readBlock(fd, 0).toString());
+    return fd !== undefined && /^\s*#\s*xce-(worker-)?journal\s/i.test(readBlock(fd, 0).toString());
   } catch {
     return false;
   } finally {

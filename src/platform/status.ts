@@ -7,7 +7,7 @@ export const Status = {
   unavailable: 3,
   /** The cluster answered, and the assertion is false. */
   untrue: 4,
-  /** The cluster did not recover in time. Only a soak ends this way. */
+  /** The cluster did not recover in time, or a queue did not deliver a job that it still holds. */
   liveness: 5,
   /** The primary has every acknowledged job, but a replica or a stored job contradicts the journal. */
   inconsistent: 6,
@@ -50,6 +50,7 @@ export const getErrorCode = (error: unknown): string | undefined => (error as No
 const severityOrder: Status[] = [
   Status.ok,
   Status.unavailable,
+  Status.liveness,
   Status.usage,
   Status.failed,
   Status.inconsistent,

@@ -123,6 +123,22 @@ export const commands: Record<string, Command> = {
       return async (session) => (await import("./expect-acked.ts")).expectAcked(session, checkOptions);
     },
   },
+  "expect-completed": {
+    usage: "[--redelivery-timeout MS] [--allow-repeats] [--settle MS] [--lost FILE] JOURNAL WORKER_JOURNAL…",
+    description: "Pass when the workers finish each acknowledged job, and receive no completed job again.",
+    parse(args) {
+      const options = args.takeOptions(["--redelivery-timeout", "--settle", "--lost"], "anywhere", ["--allow-repeats"]);
+      const checkOptions = {
+        redeliveryTimeoutMs: parseOptionalInteger("--redelivery-timeout", options["--redelivery-timeout"], 1) ?? 60_000,
+        allowsRepeats: "--allow-repeats" in options,
+        settleMs: parseOptionalInteger("--settle", options["--settle"], 0) ?? 0,
+        lostFile: options["--lost"] && unquoteScriptWord(options["--lost"]),
+        journal: unquoteScriptWord(args.takeRequired("JOURNAL")),
+        workerJournals: [args.takeRequired("WORKER_JOURNAL"), ...args.takeRest()].map(unquoteScriptWord),
+      };
+      return async (session) => (await import("./expect-completed.ts")).expectCompleted(session, checkOptions);
+    },
+  },
   "expect-members": {
     usage: "",
     description: "Pass when the URL reaches each voting member exactly once.",

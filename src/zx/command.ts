@@ -1,9 +1,10 @@
 import { realpathSync, statSync, writeSync } from "node:fs";
 import { createRequire } from "node:module";
-import { dirname } from "node:path";
+import { dirname, resolve as resolvePath } from "node:path";
 import { defineCommand } from "citty";
 import * as zx from "zx";
 import * as zxCore from "zx/core";
+import { builtInAdapters } from "../cluster/built-in-adapters.ts";
 import { quoteShellWord } from "../platform/shell.ts";
 import { getSignalExitCode, trapSignals } from "../platform/signals.ts";
 import { createUsageError, getErrorMessage, getStatus, Status } from "../platform/status.ts";
@@ -36,6 +37,14 @@ function defineGlobals(path: string, words: string[]): void {
   if (zx.$.shell === true) Object.assign(zx.$, { shell: "/bin/sh", quote: quoteShellWord });
 }
 
+function findScript(script: string): string {
+  const stats = statSync(script, { throwIfNoEntry: false });
+  if (!stats?.isFile()) throw createUsageError(`cannot read the script ${script}: no such file`);
+  if (!/\.[cm]?[jt]s$/.test(script)) throw createUsageError(`${script} must end in .ts, .js or .mjs`);
+  if (stats.size === 0) throw createUsageError(`the script ${script} is empty`);
+  return realpathSync(script);
+}
+
 export const zxCommand = defineCommand({
   meta: {
     name: "xce_test zx",
@@ -50,16 +59,18 @@ export const zxCommand = defineCommand({
   },
   async run({ args: { script }, data }): Promise<number> {
     const words = data as string[];
-    const stats = statSync(script, { throwIfNoEntry: false });
-    if (!stats?.isFile()) throw createUsageError(`cannot read the script ${script}: no such file`);
-    if (!/\.[cm]?[jt]s$/.test(script)) throw createUsageError(`${script} must end in .ts, .js or .mjs`);
-    if (stats.size === 0) throw createUsageError(`the script ${script} is empty`);
-
-    const path = realpathSync(script);
+    const source = builtInAdapters.get(script);
+    const path = source ? resolvePath(script.replace("/", "-")) : findScript(script);
     defineGlobals(path, words);
     const repeat = ["xce_test", "zx", script, ...words].map(quoteShellWord).join(" ");
     const soak: typeof xceTest.soak = (options) => xceTest.soak({ repeat, ...options });
     const modules = { zx, "zx/core": zxCore, "zx/globals": {}, "xce-test": { ...xceTest, soak } };
+    // Any other script gets the version of the NATS client that its user has installed.
+    if (script === "built-in/nats-queue.mjs") {
+      const { jetstreamManager } = await import("@nats-io/jetstream");
+      const { connect } = await import("@nats-io/transport-node");
+      Object.assign(modules, { "@nats-io/jetstream": { jetstreamManager }, "@nats-io/transport-node": { connect } });
+    }
 
     return new Promise((resolve) => {
       const failScript = (error: unknown): never => exitWithError(error, script, path);
@@ -71,7 +82,7 @@ export const zxCommand = defineCommand({
       }
       // Once the module has run, the runtime ends the process. Bun reports a rejection only after `beforeExit`.
       const deadlockListeners = process.listeners("beforeExit");
-      importMainModule(path, modules).then(() => {
+      importMainModule(path, modules, source).then(() => {
         for (const listener of deadlockListeners) process.off("beforeExit", listener);
       }, failScript);
     });

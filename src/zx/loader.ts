@@ -4,11 +4,12 @@ import { pathToFileURL } from "node:url";
 
 type Modules = Record<string, object>;
 
-function registerBunModules(path: string, modules: Modules): void {
+function registerBunModules(path: string, modules: Modules, source?: string): void {
   Object.assign(Bun, { main: path });
   Bun.plugin({
     name: "built-in modules",
     setup(build) {
+      if (source) build.module(path, () => ({ contents: source, loader: "js" }));
       for (const [name, exports] of Object.entries(modules)) {
         build.module(name, () => ({ exports: { ...exports }, loader: "object" }));
       }
@@ -16,7 +17,7 @@ function registerBunModules(path: string, modules: Modules): void {
   });
 }
 
-async function registerDenoModules(scriptUrl: string, modules: Modules): Promise<void> {
+async function registerDenoModules(scriptUrl: string, modules: Modules, scriptSource?: string): Promise<void> {
   // Deno's hooks return source text, so each module is a stub that reads the real one from a global.
   Object.assign(globalThis, { [Symbol.for("xce-test modules")]: modules });
   const buildStub = (name: string): string =>
@@ -24,11 +25,14 @@ async function registerDenoModules(scriptUrl: string, modules: Modules): Promise
   const { registerHooks } = await import("node:module");
   const prefix = "file:///built-in/";
   registerHooks({
-    resolve: (name, context, next) =>
-      Object.hasOwn(modules, name) ? { url: prefix + name, shortCircuit: true } : next(name, context),
+    resolve(name, context, next) {
+      if (scriptSource && name === scriptUrl) return { url: name, shortCircuit: true };
+      return Object.hasOwn(modules, name) ? { url: prefix + name, shortCircuit: true } : next(name, context);
+    },
     load(url, context, next) {
       if (url.startsWith(prefix))
         return { format: "module", source: buildStub(url.slice(prefix.length)), shortCircuit: true };
+      if (scriptSource && url === scriptUrl) return { format: "module", source: scriptSource, shortCircuit: true };
       const loaded = next(url, context);
       if (url !== scriptUrl) return loaded;
       const source = String(loaded.source);
@@ -41,10 +45,13 @@ async function registerDenoModules(scriptUrl: string, modules: Modules): Promise
   });
 }
 
-/** Runs `path` as the main module. It can import `modules` by name, on a machine that has no node_modules. */
-export async function importMainModule(path: string, modules: Modules): Promise<void> {
+/**
+ * Runs `path` as the main module. It can import `modules` by name, on a machine that has no node_modules. With `source`,
+ * the file need not exist, and `path` only decides where its packages are found.
+ */
+export async function importMainModule(path: string, modules: Modules, source?: string): Promise<void> {
   const url = pathToFileURL(path).href;
-  if ("Bun" in globalThis) registerBunModules(path, modules);
-  else await registerDenoModules(url, modules);
-  await import(url);
+  if ("Bun" in globalThis) registerBunModules(path, modules, source);
+  else await registerDenoModules(url, modules, source);
+  await import("Bun" in globalThis && source ? path : url);
 }

@@ -15,4 +15,5 @@ export type { SoakOptions } from "../soak/options.ts";
 export { type SoakResult, soak } from "../soak/soak.ts";
 export { LocalCluster, type LocalNode } from "./local-cluster.ts";
 export { type Adapter, AdapterError, type AdapterJob, serveAdapter } from "./serve-adapter.ts";
+export type { ConsumeOptions } from "./serve-consumer.ts";
 export { type PipeOptions, xce } from "./xce.ts";

@@ -1,9 +1,12 @@
 /** The adapter's end of `stdio:`. */
 
+import { parseUrl } from "../backends/registry.ts";
 import type { AdapterQuery } from "../backends/stdio/backend.ts";
 import type { Member } from "../client/backend.ts";
+import { Client } from "../client/client.ts";
 import { createDecoder, encodeFrame, maxFrameBytes } from "../platform/json-lines.ts";
 import { getErrorMessage } from "../platform/status.ts";
+import { type ConsumeOptions, Consumer } from "./serve-consumer.ts";
 
 type Awaitable<Value> = Value | Promise<Value>;
 
@@ -22,11 +25,14 @@ export interface Adapter {
     command: string;
     // biome-ignore lint/suspicious/noConfusingVoidType: a handler may have no return statement.
   }): Awaitable<{ node?: string; position?: string | number | bigint } | void>;
-  /** Every job of the scope, from the primary. It must throw when it cannot read them. */
-  list(request: { scope: string }): Awaitable<AdapterJob[]>;
+  /** Every job of the scope, from the primary. It must throw when it cannot read them. With `consume` it is optional. */
+  list?(request: { scope: string }): Awaitable<AdapterJob[]>;
   /** Every job of the scope, from the own copy of the member at `node`. Without it, replicas are not tested. */
   listReplica?(request: { scope: string; node: string }): Awaitable<AdapterJob[]>;
-  /** The number of jobs on the primary. Without it, each poll for a primary calls `list`. */
+  /**
+   * The number of jobs on the primary. Without it, each poll for a primary calls `list`. With `consume` it is required,
+   * and counts every job that is not completed: waiting, active, delayed, failed or dead-lettered.
+   */
   count?(request: { scope: string }): Awaitable<number>;
   /**
    * Deletes one job, and resolves once that is acknowledged as a submit would be. Returns the number of jobs removed,
@@ -35,7 +41,10 @@ export interface Adapter {
   delete?(job: { scope: string; id: string }): Awaitable<number | boolean | { removed: number; node?: string }>;
   /** Deletes the scope's jobs, and returns their number. */
   purge(request: { scope: string }): Awaitable<number>;
-  members(): Awaitable<Pick<Member, "address" | "role">[]>;
+  /** Each node's role. It is optional when the cluster file extends a built-in one. */
+  members?(request: { scope: string }): Awaitable<Pick<Member, "address" | "role" | "unhealthyReason">[]>;
+  /** Receives and runs jobs until `signal` aborts. If it throws, it is called again. */
+  consume?(options: ConsumeOptions): Awaitable<unknown>;
 }
 
 /** Thrown by a handler that knows the request was not applied. `no-master` is retried, and `error` is not. */
@@ -59,8 +68,9 @@ function createPager(adapter: Adapter): (request: Request & { op: "list" }) => P
   return async ({ scope, node, limit, after }) => {
     if (node && !adapter.listReplica) return { status: "unsupported" };
     if (limit === 0 && !node && adapter.count) return { jobs: [], total: await adapter.count({ scope }) };
+    if (!node && !adapter.list) return { status: "unsupported", message: "the adapter has no list function" };
     const readJobs = (): Awaitable<AdapterJob[] | undefined> =>
-      node ? adapter.listReplica?.({ scope, node }) : adapter.list({ scope });
+      node ? adapter.listReplica?.({ scope, node }) : adapter.list?.({ scope });
     const list = after ? openLists.get(after) : { jobs: await readJobs(), offset: 0 };
     if (!list) throw new Error("the list's cursor has expired");
     if (!Array.isArray(list.jobs)) throw new AdapterError("error", "list and listReplica must return an array");
@@ -81,21 +91,39 @@ function createPager(adapter: Adapter): (request: Request & { op: "list" }) => P
   };
 }
 
+/** Returns a `members` function that asks the built-in client of the system at `url`. */
+function createMembersReader(url: string): Adapter["members"] {
+  let client: Promise<Client> | undefined;
+  return async ({ scope }) => {
+    client ??= Client.open({ ...parseUrl(url), scope });
+    return (await client).listMembers();
+  };
+}
+
 /** Answers requests on stdin concurrently, and exits the process at the end of stdin. */
 export function serveAdapter(adapter: Adapter): void {
-  for (const name of ["submit", "list", "purge", "members"] as const) {
+  const baseUrl = process.env.XCE_BASE_URL;
+  const listMembers = adapter.members?.bind(adapter) ?? (baseUrl ? createMembersReader(baseUrl) : undefined);
+  for (const name of ["submit", adapter.consume ? "count" : "list", "purge"] as const) {
     if (typeof adapter[name] !== "function") throw new Error(`serveAdapter needs a function named ${name}`);
   }
+  if (!listMembers)
+    throw new Error("serveAdapter needs a function named members, unless the cluster file extends a built-in one");
+  const operations = (["delete", "consume"] as const).filter((name) => adapter[name]);
+  const consumer = adapter.consume && new Consumer(adapter.consume.bind(adapter));
   const readPage = createPager(adapter);
-  async function handleRequest(request: Request): Promise<object> {
+  async function handleRequest(request: Request): Promise<object | undefined> {
     const { scope, op } = request;
     if (op === "list") return readPage(request);
-    if (op === "members") return { members: await adapter.members(), operations: adapter.delete ? ["delete"] : [] };
+    if (op === "members") return { members: await listMembers?.({ scope }), operations };
+    if (op === "purge") return { removed: await adapter.purge({ scope }) };
     if (op === "delete" && adapter.delete) {
       const result = await adapter.delete({ scope, id: request.id });
       return typeof result === "object" ? { removed: result.removed, node: result.node } : { removed: Number(result) };
     }
-    if (op === "purge") return { removed: await adapter.purge({ scope }) };
+    if (op === "receive" && consumer) return consumer.receiveEvents(scope, request.concurrency);
+    if (op === "finish" && consumer) return void consumer.finishRuns(request.tokens);
+    if (op === "stop" && consumer) return void (await consumer.stop());
     if (op !== "submit") return { status: "unsupported" };
     const { node, position } = (await adapter.submit({ scope, id: request.id, command: request.command })) ?? {};
     return { id: request.id, node, position: position?.toString() };

@@ -162,9 +162,11 @@ test.for(["ssh: { pid: a, start: b }", "control: { kill: a }"])(
 
 test("cluster list and cluster show cover every file in clusters/", async () => {
   const sandbox = createSandbox();
-  const names = readdirSync(`${root}/clusters`).map((name) => name.replace(".yaml", ""));
+  const names = readdirSync(`${root}/clusters`)
+    .filter((name) => name.endsWith(".yaml"))
+    .map((name) => name.replace(".yaml", ""));
   const { out } = await sandbox.run(["cluster", "list"], "", { env: { ...sandbox.env, PATH: "/absent" } });
-  expect(out.match(/^\w+/gm)).toEqual(names.sort());
+  expect(out.match(/^[\w-]+/gm)).toEqual(names.sort());
   expect(out).toMatch(/^etcd +missing .*\n +etcd is not installed; install it with: apt install etcd-server$/m);
   expect((await sandbox.run(["cluster", "show", "etcd"])).out).toBe(readFileSync(`${root}/clusters/etcd.yaml`, "utf8"));
   expect(await sandbox.run(["cluster", "show", "etdc"])).toMatchObject({

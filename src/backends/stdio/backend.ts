@@ -1,7 +1,8 @@
 /** Any system with a client library, through a long-lived adapter of the user's. */
 
-import type { Acknowledgement, Backend, Member, Page } from "../../client/backend.ts";
+import type { Acknowledgement, Backend, ClusterDescription, Member, Page } from "../../client/backend.ts";
 import { ClusterError, rethrowAsClusterError } from "../../client/errors.ts";
+import { canonicalizeId } from "../../client/ids.ts";
 import type { ClusterUrl } from "../../client/url.ts";
 import { getActiveMs } from "../../platform/clock.ts";
 import type { Frame } from "../../platform/json-lines.ts";
@@ -16,7 +17,34 @@ export type AdapterQuery =
   | { op: "list"; limit: number; after?: string; node?: string }
   | { op: "delete"; id: string }
   | { op: "purge" }
-  | { op: "members" };
+  | { op: "members" }
+  | { op: "receive"; concurrency: number }
+  | { op: "finish"; tokens: string[] }
+  | { op: "stop" };
+
+/** One delivery of a job. The adapter chooses `token`, and gets it back in `finish`. */
+export interface Delivery {
+  token: string;
+  id: string;
+  command: string;
+}
+
+/** What has happened in the adapter since its previous reply to `receive`. */
+export interface ReceivedEvents {
+  deliveries: Delivery[];
+  /** The ids of the jobs whose completion the queue has confirmed. */
+  confirmed: string[];
+}
+
+/** The requests of a worker. They go only to an adapter that lists `consume` in its `operations`. */
+export interface QueueBackend extends Backend {
+  receiveEvents(concurrency: number): Promise<ReceivedEvents>;
+  finishRuns(tokens: string[]): Promise<void>;
+  stopConsuming(): Promise<void>;
+}
+
+/** An adapter answers `receive` within this time even if it has no events, which shows that it is running. */
+export const receiveTimeoutMs = 100;
 
 const adapterName = "the adapter";
 const pageSize = 10_000;
@@ -26,20 +54,33 @@ const restartDelayMs = 1000;
 const isAddress = (value: unknown): boolean => typeof value === "string" && /^[^\s\p{Cc}]{1,255}:\d{1,5}$/u.test(value);
 
 const isMember = (member: Member | null): boolean =>
-  isAddress(member?.address) && ["primary", "follower", "starting", "down"].includes(member?.role as string);
+  isAddress(member?.address) &&
+  ["primary", "follower", "starting", "down"].includes(member?.role as string) &&
+  [member?.unhealthyReason, member?.synchronousStandbys].every((text) => typeof (text ?? "") === "string");
+
+const isJobId = (id: unknown): boolean => typeof id === "string" && canonicalizeId(id) === id;
+
+const isDelivery = (delivery: Delivery | null): boolean =>
+  isJobId(delivery?.id) && typeof delivery?.token === "string" && typeof delivery.command === "string";
+
+const isArrayOf = <Item>(value: unknown, isValid: (item: Item) => boolean): value is Item[] =>
+  Array.isArray(value) && value.every(isValid);
 
 /** Names the field that makes an `ok` reply to `op` invalid. */
 function findInvalidField(frame: Frame, op: AdapterQuery["op"]): string | undefined {
   const { members, node, position } = frame;
-  if (op === "members")
-    return Array.isArray(members) && members.length > 0 && members.every(isMember) ? undefined : "members";
+  if (op === "members" && !isArrayOf(frame.operations ?? [], (name) => typeof name === "string")) return "operations";
+  if (op === "members") return isArrayOf(members, isMember) && members.length > 0 ? undefined : "members";
+  if (op === "receive" && !isArrayOf(frame.deliveries, isDelivery)) return "deliveries";
+  if (op === "receive") return isArrayOf(frame.confirmed, isJobId) ? undefined : "confirmed";
+  if (op === "finish" || op === "stop") return undefined;
   if ((op === "submit" || op === "delete") && node != null && !isAddress(node)) return "node";
   if (op === "submit" && position != null && !(typeof position === "string" && /^[!-~]{1,100}$/.test(position)))
     return "position";
   return findInvalidReplyField(frame, op);
 }
 
-export function openBackend({ masters: [command = ""], scope }: ClusterUrl, timeoutMs: number): Backend {
+export function openBackend({ masters: [command = ""], scope }: ClusterUrl, timeoutMs: number): QueueBackend {
   const maskArguments = createArgumentMasker(command);
   let connection: RpcClient | undefined;
   let restartAt = 0;
@@ -89,7 +130,10 @@ export function openBackend({ masters: [command = ""], scope }: ClusterUrl, time
     if (frame.status !== "ok") throw createReplyError(frame, query.op);
     const invalidField = findInvalidField(frame, query.op);
     if (!invalidField) return frame as Result;
-    throw new ClusterError("bad-reply", `${adapterName} answered ${query.op} with no valid "${invalidField}"`);
+    throw new ClusterError(
+      "bad-reply",
+      `${adapterName} answered ${query.op} with no valid "${invalidField}": ${formatExcerpt(maskArguments(JSON.stringify(frame)))}`,
+    );
   }
 
   async function readPage(after?: string, node?: string): Promise<Page | undefined> {
@@ -120,8 +164,18 @@ export function openBackend({ masters: [command = ""], scope }: ClusterUrl, time
     purge: async () => ({ removed: (await sendQuery<{ removed: number }>({ op: "purge" })).removed, done: true }),
     async listMembers() {
       const { members } = await sendQuery<{ members: Member[] }>({ op: "members" });
-      return members.map(({ address, role }) => ({ address, role }));
+      return members.map(({ address, role, unhealthyReason, synchronousStandbys, isExempt }) => ({
+        address,
+        role,
+        unhealthyReason: unhealthyReason ? formatExcerpt(maskArguments(unhealthyReason)) : undefined,
+        synchronousStandbys: synchronousStandbys ?? undefined,
+        isExempt: isExempt === true || undefined,
+      }));
     },
+    describeCluster: async () => ({ operations: (await sendQuery<ClusterDescription>({ op: "members" })).operations }),
+    receiveEvents: (concurrency) => sendQuery({ op: "receive", concurrency }),
+    finishRuns: (tokens) => sendQuery({ op: "finish", tokens }),
+    stopConsuming: () => sendQuery({ op: "stop" }),
     close: () => connection?.abort("is no longer needed"),
   };
 }
