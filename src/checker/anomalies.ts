@@ -1,4 +1,4 @@
-/** From a history and repeated snapshots of its replicas to anomalies, with no clock, file or cluster. */
+/** Finds anomalies from a history and repeated snapshots of each replica. It reads no clock, file or cluster. */
 
 import { Status } from "../platform/status.ts";
 import type { AnomalyKind } from "./check-result.ts";
@@ -10,8 +10,9 @@ export interface Observation {
   /** By job index, the `Mismatch` bits that every snapshot since `firstReadAt` had. */
   mismatches: Uint8Array;
   isClean: boolean;
-  /** When the first of those snapshots ended, and when the last began, if there was more than one. */
+  /** When the first of those snapshots ended. */
   firstReadAt: number;
+  /** When the last of them began, if there was more than one. */
   confirmedAt?: number;
   /** Before its last snapshot began, the replica had applied every write that ended before this journal time. */
   appliedUntil: number;
@@ -23,7 +24,7 @@ export interface Observation {
 export interface SnapshotTiming {
   startedAt: number;
   endedAt: number;
-  /** It had reached the primary's position before the snapshot began. */
+  /** The replica had reached the primary's position before the snapshot began. */
   isCaughtUp?: boolean;
 }
 
@@ -36,7 +37,8 @@ export function addSnapshot(
 ): Observation {
   const { latestStart, jobCount, cancelledCount } = snapshot;
   const mismatches = snapshot.getMismatches();
-  // A scan is not atomic: it can miss a job and then show a later one. So only an earlier scan proves progress.
+  // A scan is not atomic: it can pass the slot of a job that has yet to arrive, and then list a later job. So a job
+  // proves the replica's progress only if the previous scan had reached it too.
   const appliedUntil = isCaughtUp ? Infinity : Math.min(previous?.latestStart ?? 0, latestStart);
   const common = { appliedUntil, latestStart, jobCount, cancelledCount };
   const persistent = previous?.mismatches.map((bits, index) => bits & (mismatches[index] as number));
@@ -51,7 +53,7 @@ export function addSnapshot(
   return { ...common, mismatches, isClean: !hasMismatch(mismatches), firstReadAt: endedAt };
 }
 
-/** Whether it has no mismatch, or has had one in two snapshots at least `settleMs` apart. */
+/** Whether the replica has no mismatch, or has had one in two snapshots at least `settleMs` apart. */
 export const isSettled = ({ isClean, firstReadAt, confirmedAt = -Infinity }: Observation, settleMs: number): boolean =>
   isClean || confirmedAt >= firstReadAt + settleMs;
 
@@ -73,7 +75,7 @@ export interface AnomalyJobs {
 export interface Comparison {
   status: Status;
   anomalies: Map<AnomalyKind, AnomalyJobs>;
-  /** Those with a mismatch that replication lag explains, or that another primary does not share. */
+  /** The replicas with a mismatch that replication lag explains, or that another primary does not share. */
   laggingReplicas: Set<ObservedReplica>;
 }
 
@@ -93,7 +95,7 @@ export function findAnomalies(history: History, replicas: ObservedReplica[]): Co
   }
 
   for (let index = 0; suspects.length > 0 && index < history.size; index++) {
-    // Of two nodes that claim to be primary one is stale, so only what they share is the primary's.
+    // If two nodes claim to be primary, one is stale. So only a mismatch that both have counts as the primary's.
     let primaryBits = 0xff;
     for (const { observation } of primaries) primaryBits &= observation.mismatches[index] ?? 0;
     if (primaryBits & (Mismatch.missing | Mismatch.corrupted)) hasDataLoss = true;

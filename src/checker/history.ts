@@ -1,9 +1,10 @@
-/** What the journals say of each job, in typed arrays: a million jobs take about 50 MB. */
+/** What the journals say of each job: whether it must, may or must not exist. */
 
 import { getIdBlock } from "../client/ids.ts";
 import type { ClusterUrl } from "../client/url.ts";
 import { type Entry, Marker } from "../journal/format.ts";
 import { type JournalSnapshot, readJournal } from "../journal/reader.ts";
+import { Column, JobTable } from "./job-table.ts";
 import { PositionChecker } from "./positions.ts";
 
 export const JobState = {
@@ -25,23 +26,13 @@ export const JobState = {
 
 export type JobState = (typeof JobState)[keyof typeof JobState];
 
-/**
- * The numbers of a row. An id has too many digits for one number: `low` is the last 15 digits of its job number, and
- * `high` combines the other digits with its array element.
- */
-const Column = { high: 0, low: 1, start: 2, end: 3, attributes: 4 } as const;
-const columnCount = 5;
-const chunkBits = 13;
-const chunkMask = 2 ** chunkBits - 1;
-const elementLimit = 1e9;
 // From its lowest bit, `attributes` holds the state, whether the job was resent, and the payload's size.
 const stateMask = 7;
 const resentBit = 8;
 const payloadShift = 4;
 
 /** Jobs are addressed by their index, which follows the order of the journals. */
-export class History {
-  size = 0;
+export class History extends JobTable {
   /** The number of jobs in the state `acked`. */
   ackedCount = 0;
   /** The number of jobs in the state `deleted`. */
@@ -49,26 +40,19 @@ export class History {
   hasDeleteAttempts = false;
   isDeleteUnsupported = false;
   hasConfirmedPurge = false;
-  /** A replica that has a job whose submit started at this time or later has applied every confirmed purge. */
+  /** A time after the last confirmed purge: the start of the next submit, or infinity if there was none. */
   purgeBound = 0;
   hasPayloads = false;
   /** False once a journal does not declare its ids, so that a job with no entry may have been sent. */
   declaresIds = true;
   readonly positions: PositionChecker;
   readonly #idBlocks = new Set<number>();
-  readonly #chunks: Float64Array[] = [];
-  /** An open-addressing hash table of each index plus one. */
-  #slots = new Int32Array(1024);
   #isPurgeOrdered = true;
   #firstUnpurgedIndex = 0;
   #firstUnconfirmedIndex = 0;
-  /** Some id has two rows. Only the hash table tells which of them is current. */
-  #hasRepeatedIds = false;
-  /** The result of `#parseId`, kept here so that no object is allocated for each job. */
-  #high = 0;
-  #low = 0;
 
   constructor(positions = new PositionChecker()) {
+    super();
     this.positions = positions;
   }
 
@@ -91,14 +75,11 @@ export class History {
 
   #addSubmit(entry: Entry): void {
     const { id, outcome, start, end, payloadBytes = 0, isResent } = entry;
-    this.#parseId(id);
-    const slot = this.#findSlot();
-    const previousIndex = (this.#slots[slot] as number) - 1;
+    const previousIndex = this.findIndex(id);
     if (previousIndex >= 0) {
-      // A later entry replaces an earlier one, except that `refused` replaces nothing and `unknown` does not replace `acked`.
+      // The later entry counts, except that `refused` replaces nothing and `unknown` does not replace `acked`.
       if (outcome === "refused" || (outcome === "unknown" && this.getState(previousIndex) === JobState.acked)) return;
       this.#setState(previousIndex, JobState.unknown);
-      this.#hasRepeatedIds = true;
     }
     const state = outcome === "acked" ? JobState.acked : outcome === "refused" ? JobState.forbidden : JobState.unknown;
     if (state === JobState.acked) {
@@ -108,20 +89,19 @@ export class History {
     if (payloadBytes) this.hasPayloads = true;
     if (this.#isPurgeOrdered && this.purgeBound === Infinity) this.purgeBound = start;
     const resent = isResent || previousIndex >= 0 ? resentBit : 0;
-    this.#appendRow(slot, start, end, state | resent | (payloadBytes << payloadShift));
+    this.appendRow(start, end, state | resent | (payloadBytes << payloadShift));
   }
 
   #addDelete({ id, outcome, end }: Entry): void {
     this.hasDeleteAttempts = true;
-    this.#parseId(id);
-    const index = (this.#slots[this.#findSlot()] as number) - 1;
+    const index = this.findIndex(id);
     if (index < 0 || !this.#isRemovable(index)) return;
     const state = this.getState(index);
     if (outcome === "delete-refused") {
       if (state === JobState.deleting) this.#setState(index, JobState.acked);
     } else if (outcome === "deleted" && !this.isResent(index)) {
       this.#setState(index, JobState.deleted);
-      this.#setValue(index, Column.end, end);
+      this.setValue(index, Column.end, end);
       this.deletedCount++;
     } else {
       const isFirstAttempt = outcome === "deleting" && state === JobState.acked;
@@ -149,107 +129,40 @@ export class History {
     this.purgeBound = Infinity;
   }
 
-  /**
-   * Returns the index of a canonical id. An id that no entry has gets a new row, so call this after the last submit is
-   * added. If `expectedIndex` is right, the hash table and its cache misses are avoided.
-   */
-  resolveIndex(id: string, expectedIndex = this.size): number {
-    this.#parseId(id);
-    if (expectedIndex < this.size && this.#hasParsedId(expectedIndex) && !this.#hasRepeatedIds) return expectedIndex;
-    const slot = this.#findSlot();
-    const index = (this.#slots[slot] as number) - 1;
+  /** As `findIndex`, but an id that no entry has gets a new row. So call this after the last submit is added. */
+  resolveIndex(id: string, expectedIndex?: number): number {
+    const index = this.findIndex(id, expectedIndex);
     if (index >= 0) return index;
     const mayBeSent = !this.declaresIds || this.#idBlocks.has(getIdBlock(id));
-    this.#appendRow(slot, 0, 0, mayBeSent ? JobState.unknown : JobState.forbidden);
-    return this.size - 1;
-  }
-
-  getId(index: number): string {
-    const high = this.#getValue(index, Column.high);
-    const low = String(this.#getValue(index, Column.low));
-    const number = high < elementLimit ? low : `${Math.floor(high / elementLimit)}${low.padStart(15, "0")}`;
-    return high % elementLimit ? `0-0-${number}[${high % elementLimit}]` : `0-0-${number}-0`;
+    return this.appendRow(0, 0, mayBeSent ? JobState.unknown : JobState.forbidden);
   }
 
   getState(index: number): JobState {
-    return (this.#getValue(index, Column.attributes) & stateMask) as JobState;
+    return (this.getValue(index, Column.attributes) & stateMask) as JobState;
   }
 
   isResent(index: number): boolean {
-    return (this.#getValue(index, Column.attributes) & resentBit) !== 0;
+    return (this.getValue(index, Column.attributes) & resentBit) !== 0;
   }
 
   /** Zero when the payload is not known. */
   getPayloadBytes(index: number): number {
-    return this.#getValue(index, Column.attributes) >> payloadShift;
+    return this.getValue(index, Column.attributes) >> payloadShift;
   }
 
   getStart(index: number): number {
-    return this.#getValue(index, Column.start);
+    return this.getValue(index, Column.start);
   }
 
   /** When the submit ended or, in the state `deleted`, when the delete did. */
   getEnd(index: number): number {
-    return this.#getValue(index, Column.end);
-  }
-
-  #getValue(index: number, column: number): number {
-    return (this.#chunks[index >> chunkBits] as Float64Array)[(index & chunkMask) * columnCount + column] as number;
-  }
-
-  #setValue(index: number, column: number, value: number): void {
-    (this.#chunks[index >> chunkBits] as Float64Array)[(index & chunkMask) * columnCount + column] = value;
+    return this.getValue(index, Column.end);
   }
 
   #setState(index: number, state: JobState): void {
     if (this.getState(index) === JobState.acked) this.ackedCount--;
     if (state === JobState.acked) this.ackedCount++;
-    this.#setValue(index, Column.attributes, (this.#getValue(index, Column.attributes) & ~stateMask) | state);
-  }
-
-  #appendRow(slot: number, start: number, end: number, attributes: number): void {
-    const index = this.size++;
-    if ((index & chunkMask) === 0) this.#chunks.push(new Float64Array((chunkMask + 1) * columnCount));
-    this.#setValue(index, Column.high, this.#high);
-    this.#setValue(index, Column.low, this.#low);
-    this.#setValue(index, Column.start, start);
-    this.#setValue(index, Column.end, end);
-    this.#setValue(index, Column.attributes, attributes);
-    this.#slots[slot] = index + 1;
-    if (this.size * 2 <= this.#slots.length) return;
-    this.#slots = new Int32Array(this.#slots.length * 2);
-    for (let row = 0; row < this.size; row++) {
-      this.#high = this.#getValue(row, Column.high);
-      this.#low = this.#getValue(row, Column.low);
-      this.#slots[this.#findSlot()] = row + 1;
-    }
-  }
-
-  #parseId(id: string): void {
-    const isElement = id.charCodeAt(id.length - 1) === 93;
-    const numberEnd = isElement ? id.indexOf("[") : id.length - 2;
-    let high = 0;
-    let low = 0;
-    let offset = 4;
-    for (; offset < numberEnd - 15; offset++) high = high * 10 + id.charCodeAt(offset) - 48;
-    for (; offset < numberEnd; offset++) low = low * 10 + id.charCodeAt(offset) - 48;
-    this.#high = high * elementLimit + (isElement ? Number(id.slice(numberEnd + 1, -1)) : 0);
-    this.#low = low;
-  }
-
-  #hasParsedId(index: number): boolean {
-    return this.#getValue(index, Column.low) === this.#low && this.#getValue(index, Column.high) === this.#high;
-  }
-
-  /** The slot that has the parsed id, or the empty one where it belongs. */
-  #findSlot(): number {
-    const slots = this.#slots;
-    const low = this.#low;
-    const hash = Math.imul(Math.imul(this.#high | 0, 0x85ebca6b) ^ (low | 0) ^ (low / 2 ** 32), 0x9e3779b1);
-    for (let slot = hash >>> Math.clz32(slots.length - 1); ; slot = (slot + 1) & (slots.length - 1)) {
-      const index = (slots[slot] as number) - 1;
-      if (index < 0 || this.#hasParsedId(index)) return slot;
-    }
+    this.setValue(index, Column.attributes, (this.getValue(index, Column.attributes) & ~stateMask) | state);
   }
 }
 
@@ -258,8 +171,8 @@ const collectionInterval = 90_000;
 let uncollectedCount = 0;
 
 /**
- * Call it after processing `jobCount` jobs. Bun lets garbage grow to three times the live data, typed arrays included.
- * A history has no pointers to trace, so a full collection takes a few milliseconds.
+ * Call it after processing `jobCount` jobs, to bound the memory of a large check. Bun lets garbage grow to three times
+ * the live data, typed arrays included. A history has few pointers to trace, so a collection takes a few milliseconds.
  */
 export function collectGarbage(historySize: number, jobCount: number): void {
   uncollectedCount += jobCount;

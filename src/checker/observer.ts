@@ -8,22 +8,22 @@ import { getActiveMs } from "../platform/clock.ts";
 import { addSnapshot, type Observation, type ObservedReplica } from "./anomalies.ts";
 import type { ReplicaSummary } from "./check-result.ts";
 import type { History } from "./history.ts";
-import { createPrimarySource, createReplicaSource, readSnapshot, UnreadableReplicaError } from "./read-replica.ts";
+import { readSnapshot, UnreadableReplicaError } from "./read-replica.ts";
 
 export interface MemberRead {
   address: string;
   isPrimary: boolean;
   state: ReplicaSummary["state"];
-  /** For a member that is down, why. */
+  /** Why the member counts as down. */
   errorDetail?: string;
   replica?: ObservedReplica;
 }
 
 export interface ClusterRead {
   members: MemberRead[];
-  /** Those that were read. At least one is a primary. */
+  /** The replicas that were read. At least one is a primary. */
   replicas: ObservedReplica[];
-  /** The primary was the same before and after, and was read. Otherwise what it lacks proves nothing. */
+  /** One primary was read, and held its role throughout. If not, a job that it lacks is no proof of loss. */
   isPrimaryStable: boolean;
 }
 
@@ -35,7 +35,7 @@ export class ClusterObserver {
   readonly #history: History;
   readonly #followers: JournalFollower[];
   readonly #isFull: boolean;
-  /** By address; `undefined` is whichever node is primary. */
+  /** By address. The key `undefined` stands for whichever node is primary. */
   readonly #observations = new Map<string | undefined, Observation>();
   #primaries: string[] = [];
 
@@ -62,7 +62,7 @@ export class ClusterObserver {
       members.map((member) => this.#readMember(member, primaries.includes(member.address), position)),
     );
     const replicas = memberReads.flatMap(({ replica }) => replica ?? []);
-    // A copy is readable without a quorum, so a real request must show that the cluster has a primary.
+    // A node's own copy can be read without a quorum, so a probe must show that the cluster really has a primary.
     if (replicas.some((replica) => replica.isPrimary)) await client.probe();
     else replicas.push({ isPrimary: true, observation: await this.#observe(undefined, false) });
 
@@ -76,7 +76,7 @@ export class ClusterObserver {
 
   async #listMembers(): Promise<Member[]> {
     if (!this.#client.backend.replicas) return [];
-    // Credentials that can read jobs need not be able to list members.
+    // Credentials that can read jobs may be unable to list members. Only --full needs the members.
     return this.#client
       .listMembers()
       .catch((error) => (!this.#isFull && error instanceof ClusterError && error.isFinal ? [] : Promise.reject(error)));
@@ -116,17 +116,18 @@ export class ClusterObserver {
   }
 
   async #observe(address: string | undefined, isOwnCopy: boolean, primaryPosition?: bigint): Promise<Observation> {
-    const client = this.#client;
     const previous = this.#observations.get(address);
     if (previous?.isClean) return previous;
     const position = address && primaryPosition !== undefined ? await this.#getPosition(address) : undefined;
     const isCaughtUp = position !== undefined && position >= (primaryPosition as bigint);
-    const source =
-      address && isOwnCopy
-        ? createReplicaSource(client, this.#isFull, address)
-        : createPrimarySource(client, this.#isFull);
     const startedAt = getActiveMs();
-    const snapshot = await readSnapshot(client, source, this.#history, this.#isFull, previous);
+    const snapshot = await readSnapshot(
+      this.#client,
+      this.#history,
+      this.#isFull,
+      isOwnCopy ? address : undefined,
+      previous,
+    );
     this.#addNewDeletes();
     const observation = addSnapshot(previous, snapshot, { startedAt, endedAt: getActiveMs(), isCaughtUp });
     this.#observations.set(address, observation);

@@ -10,17 +10,9 @@ const minListedJobs = 50_000;
 
 export class UnreadableReplicaError extends Error {}
 
-export interface JobSource {
+interface JobSource {
   fetchPage: FetchPage;
   find?: { limit: number; findMissing: Finder };
-}
-
-export function createPrimarySource(client: Client, isFull: boolean): JobSource {
-  const { find } = client.backend;
-  return {
-    fetchPage: client.createPageFetcher(!isFull),
-    find: find && { limit: find.limit, findMissing: client.createFinder() },
-  };
 }
 
 function assertReadable<Answer>(answer: Answer | undefined): Answer {
@@ -28,7 +20,14 @@ function assertReadable<Answer>(answer: Answer | undefined): Answer {
   return answer;
 }
 
-export function createReplicaSource(client: Client, isFull: boolean, address: string): JobSource {
+function createSource(client: Client, isFull: boolean, address?: string): JobSource {
+  if (address === undefined) {
+    const { find } = client.backend;
+    return {
+      fetchPage: client.createPageFetcher(!isFull),
+      find: find && { limit: find.limit, findMissing: client.createFinder() },
+    };
+  }
   const replicas = assertReadable(client.backend.replicas);
   const { find } = replicas;
   return {
@@ -81,13 +80,15 @@ async function lookUpIds(
   return snapshot;
 }
 
+/** Reads the copy of the member at `address`. With no address, it reads whichever node is primary. */
 export async function readSnapshot(
-  { backend }: Client,
-  { fetchPage, find }: JobSource,
+  client: Client,
   history: History,
   isFull: boolean,
+  address?: string,
   previous?: Observation,
 ): Promise<ReplicaSnapshot> {
+  const { fetchPage, find } = createSource(client, isFull, address);
   if (!isFull && find && find.limit > 1) {
     // A list reads the store in order, so it is faster when a large history names most of the scope.
     const isListFaster =
@@ -96,7 +97,7 @@ export async function readSnapshot(
       ((await fetchPage()).total ?? Infinity) < 2 * history.ackedCount;
     if (!isListFaster) return lookUpIds(find, history, previous);
   }
-  const { mayRepeatJobs, omitsPayloads } = backend;
+  const { mayRepeatJobs, omitsPayloads } = client.backend;
   try {
     return await scanList(
       async (after) => {
@@ -108,7 +109,7 @@ export async function readSnapshot(
     );
   } catch (error) {
     if (!(error instanceof ShortListError) || !find) throw error;
-    // A store that loses a job may keep its old total. The list stands if lookups confirm each id that it lacks.
+    // A store that loses a job may keep its old total, so the short list is accepted if lookups confirm what it lacks.
     const snapshot = error.sink as ReplicaSnapshot;
     const mismatches = snapshot.getMismatches().map((bits) => bits & Mismatch.missing);
     const confirmed = (await lookUpIds(find, history, { mismatches })).getMismatches();

@@ -22,12 +22,12 @@ export class ReplicaSnapshot implements JobSink {
   jobCount = 0;
   /** The acknowledged jobs that are listed as cancelled. */
   cancelledCount = 0;
-  /** When the submit of its latest job started. */
+  /** The latest time at which the submit of any listed job started. */
   latestStart = 0;
   readonly #history: History;
   readonly #options: SnapshotOptions;
   #flags: Uint8Array;
-  /** Many systems list jobs in the order of the journal. */
+  /** The index that the next job probably has, since many systems list jobs in the order of the journal. */
   #nextIndex = 0;
 
   constructor(history: History, options: SnapshotOptions) {

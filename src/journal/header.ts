@@ -12,7 +12,7 @@ const fieldsPattern = /^\s+scope=(\S+)(?:\s+namespace=(\S+))?(?:\s+cluster=(\S+)
 export const createLineError = (path: string, lineNumber: number, cause: string): Failure =>
   new Failure(Status.failed, `${path}:${lineNumber}: ${cause}`);
 
-/** `SCHEME://ADDRESS,…[/DATASET]`. An adapter's command may hold a credential, so a short digest replaces it. */
+/** `SCHEME://ADDRESS,…[/DATASET]`. An adapter's command may hold a credential, so a short digest stands for it. */
 function formatIdentity(url: ClusterUrl): string {
   const { system, masters } = url;
   const hashCommand = (command: string): string =>

@@ -1,10 +1,12 @@
+/** Runs the lines of a script, or only checks them. */
+
 import { ClusterError } from "../client/errors.ts";
 import type { LineBatch } from "../platform/lines.ts";
 import { writeStderr } from "../platform/output.ts";
 import { maskSecrets } from "../platform/secrets.ts";
 import { createUsageError, Failure, getErrorMessage, getMaxSeverity, getStatus, Status } from "../platform/status.ts";
 import { escapeLines } from "../platform/text.ts";
-import { type Action, findCommand, parseArguments } from "./commands.ts";
+import { type Action, commands, findCommand, parseArguments } from "./commands.ts";
 import type { Session } from "./session.ts";
 import { type Line, parseLine, substituteVariable, type Variables } from "./words.ts";
 
@@ -26,7 +28,7 @@ function addCommandName(name: string, error: unknown): unknown {
 }
 
 /** Throws the line's usage error, or returns its action. It has no side effect, so `--check` uses it too. */
-export function compileLine(line: Line, variables: Variables): Action {
+function compileLine(line: Line, variables: Variables): Action {
   if ("shell" in line) {
     if (line.shell.trim() === "") throw createUsageError("! needs a command\n  usage: !COMMAND");
     return async (session) => {
@@ -98,4 +100,40 @@ export class Interpreter {
     await session.flush().catch((writeError) => this.#reportFailure(writeError));
     await writeStderr(escapeLines(`${this.#source}:${this.#lineNumber}: ${getErrorMessage(error)}`));
   }
+}
+
+/** Throws the line's error. `variables` holds a placeholder for each variable that an earlier line could have set. */
+function checkLine(text: string, variables: Variables): void {
+  const line = parseLine(text);
+  if (!line) return;
+  try {
+    compileLine(line, variables);
+  } finally {
+    // Set even if this line is wrong, so that one typo is reported once.
+    const variable = "name" in line && commands[line.name.toLowerCase()]?.sets;
+    if (variable) variables[variable] = variable === "$jobid" ? "0-0-1" : "1";
+  }
+}
+
+/** `--check`: reports a script's errors without running it. */
+export async function checkScript(batches: AsyncIterable<LineBatch>, source: string): Promise<Status> {
+  const variables: Variables = { "$?": "1" };
+  let status: Status = Status.ok;
+  let lineNumber = 0;
+  for await (const { lines, validationError } of batches) {
+    const errors: string[] = [];
+    for (const line of lines) {
+      lineNumber++;
+      try {
+        checkLine(line, variables);
+      } catch (error) {
+        errors.push(`${source}:${lineNumber}: ${getErrorMessage(error)}`);
+      }
+    }
+    if (validationError) errors.push(`${source}:${lineNumber + 1}: ${validationError}`);
+    if (errors.length === 0) continue;
+    status = Status.usage;
+    await writeStderr(escapeLines(errors.join("\n")));
+  }
+  return status;
 }

@@ -1,4 +1,4 @@
-/** Runs a script from its source to its exit code. */
+/** Opens a script's file, pipe or terminal, runs it, and computes the exit code. */
 
 import { fstatSync, openSync } from "node:fs";
 import { parseUrl } from "../backends/registry.ts";
@@ -7,7 +7,7 @@ import { getSignalExitCode, type TerminatingSignal, trapSignalsLazily } from "..
 import { createUsageError, getErrorCode, getErrorMessage, Status } from "../platform/status.ts";
 import { parseOptionalInteger } from "../platform/values.ts";
 import { commands } from "./commands.ts";
-import { Interpreter } from "./interpreter.ts";
+import { checkScript, Interpreter } from "./interpreter.ts";
 import { Session } from "./session.ts";
 
 function openScript(path: string): number {
@@ -56,7 +56,7 @@ function interpretScript(
       session.isEnded ||= isTerminating;
       session.disconnect();
       await session.terminateShell?.(signal);
-      // One more turn lets a cancelled submit reach the journal.
+      // One more turn of the event loop lets a cancelled submit reach the journal.
       if (isTerminating) setImmediate(resolve, getSignalExitCode(signal));
     });
     const runBatches = async (): Promise<void> => {
@@ -87,7 +87,7 @@ export async function runScript(args: ScriptFlags): Promise<number> {
   const file = args.script === "-" ? undefined : args.script;
   const fd = file === undefined ? 0 : openScript(file);
   const source = file ?? "stdin";
-  if (args.check) return (await import("./check.ts")).checkScript(readScriptLines(fd, source), source);
+  if (args.check) return checkScript(readScriptLines(fd, source), source);
 
   const isInteractive = fd === 0 && (await isStdinTerminal());
   const isPiped = !isInteractive && (fd === 0 || fstatSync(fd).ino === fstatSync(0).ino);

@@ -26,7 +26,7 @@ export class Session {
   /** The value of `--masters`, to which a bare `client` returns. */
   readonly defaultUrl?: ClusterUrl;
   readonly variables: Variables = { "$?": "0" };
-  /** No further line runs. */
+  /** Once this is set, no further line runs. */
   isEnded = false;
   /** Set while a `!` command runs. */
   terminateShell?: (signal: TerminatingSignal) => Promise<void>;
@@ -73,7 +73,7 @@ export class Session {
   disconnect(): void {
     this.#client?.close();
     this.#client = undefined;
-    // A cancelled submit has yet to write its line.
+    // The journal is closed later, because a cancelled submit has yet to write its line.
     const journal = this.#journal;
     if (journal) setImmediate(() => journal.close());
     this.#journal = undefined;

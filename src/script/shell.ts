@@ -10,8 +10,8 @@ import type { Session } from "./session.ts";
 /** Resolves to the command's status as a shell would give it. */
 export async function runShell(session: Session, command: string): Promise<number> {
   installDeferredTraps();
-  // Bun resets ignored signals in a child, so the shell ignores SIGHUP again.
-  // With inherited descriptors there is no pipe for a server left in the background to hold open.
+  // Bun resets ignored signals in a child, so under nohup the shell is told to ignore SIGHUP again. The descriptors are
+  // inherited, because a server that the command leaves in the background would hold a pipe open.
   const child = spawn("/bin/sh", ["-c", "--", isSignalIgnored("SIGHUP") ? `trap "" HUP; ${command}` : command], {
     argv0: "sh",
     stdio: [session.settings.isPiped ? "ignore" : "inherit", session.settings.isJson ? 2 : "inherit", "inherit"],

@@ -9,7 +9,7 @@ export function completeLine(line: string): [string[], string] {
   const words = line.trimStart().split(/\s+/);
   const prefix = words.at(-1) as string;
   const name = (words[0] as string).toLowerCase();
-  // The lower-case words of a usage line are literals.
+  // The lower-case words of a usage line, such as `--full`, are typed as they stand, so they can be completed.
   const literals = commands[name]?.usage?.match(/(?<!\w)[-+a-z]{2,}/g) ?? [];
   const isCommandName = words.length === 1 || (name === "help" && words.length === 2);
   const choices = isCommandName
@@ -23,7 +23,7 @@ export function completeLine(line: string): [string[], string] {
 
 /** Each prompt has an editor of its own, so that between prompts the terminal belongs to the running command. */
 function readPromptLines(history: string[], partialLine: string): Promise<{ lines: string[]; partialLine: string }> {
-  // Results may be going to a file, and the prompt is not one of them.
+  // When stdout is redirected to a file, the prompt must still reach the terminal.
   const output = isatty(1) ? process.stdout : process.stderr;
   const editor = createInterface({
     input: process.stdin,
