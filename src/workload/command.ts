@@ -43,6 +43,7 @@ export const loadCommand = defineCommand({
     duration: { type: "string", valueHint: "TIME", description: "Stop after this long, as in 0.5, 90s or 10m" },
     concurrency: { type: "string", valueHint: "N", description: "Requests in flight (16)" },
     rate: { type: "string", valueHint: "N", description: "Submits a second (no cap)" },
+    "max-backlog": { type: "string", valueHint: "N", description: "Slow down while a queue holds N jobs (no limit)" },
     "payload-bytes": {
       type: "string",
       valueHint: "N|MIN-MAX",
@@ -65,6 +66,7 @@ export const loadCommand = defineCommand({
       durationMs: args.duration === undefined ? undefined : parseDurationMs("--duration", args.duration),
       concurrency: parseOptionalInteger("--concurrency", args.concurrency, 1, maxConcurrency) ?? 16,
       rate: parseOptionalInteger("--rate", args.rate, 1),
+      maxBacklog: parseOptionalInteger("--max-backlog", args["max-backlog"], 1),
       deletePercent: parseOptionalInteger("--delete-percent", args["delete-percent"], 0, 100) ?? 0,
       getRandom: seed === undefined ? Math.random : createRandom(seed),
       signal: controller.signal,

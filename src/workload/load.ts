@@ -25,6 +25,8 @@ export interface LoadOptions {
   concurrency: number;
   /** Submits a second. Deletes do not count towards it. */
   rate?: number;
+  /** For a queue with workers: while it holds this many jobs, the rate is at most `throttledRate`. */
+  maxBacklog?: number;
   payloadRange: PayloadRange;
   deletePercent: number;
   /** Draws a number from 0 up to 1, for the payloads' sizes and the choice of deletes. */
@@ -51,6 +53,9 @@ const refusalTimeoutMs = 2000;
 const drainTimeoutMs = 1000;
 /** Short enough for a reader to follow the journal live, and long enough to save a write for each job. */
 const flushDelayMs = 10;
+/** Submits a second. It is not 0, because a soak takes a pause in the acknowledgements for an outage. */
+const throttledRate = 25;
+const backlogPollIntervalMs = 200;
 
 /** Parses the value of `--payload-bytes`, which is `N` or `MIN-MAX`. */
 export function parsePayloadRange(text: string, limitBytes = maxPayloadBytes): PayloadRange {
@@ -71,6 +76,8 @@ export async function runLoad(client: Client, journal: JournalWriter, options: L
   let nextSlotAt = startedAt;
   let slotQueue = Promise.resolve();
   let inFlightCount = 0;
+  /** The number of acknowledged jobs that the queue no longer held at its last count. */
+  let drainedCount = 0;
   let isFailing = false;
   let isCancelled = false;
   let fatalError: unknown;
@@ -83,7 +90,25 @@ export async function runLoad(client: Client, journal: JournalWriter, options: L
     totals.acked + inFlightCount < count &&
     getActiveMs() - startedAt < durationMs;
 
-  async function waitForSlot(perSecond: number): Promise<void> {
+  async function pollBacklog(): Promise<void> {
+    for (; shouldContinue(); await sleep(backlogPollIntervalMs)) {
+      const { acked } = totals;
+      // Without an answer, each job that is acknowledged from now on counts as waiting.
+      drainedCount = await client.countJobs().then(
+        (jobCount) => acked - jobCount,
+        () => drainedCount,
+      );
+    }
+  }
+
+  function getRate(): number | undefined {
+    const isThrottled = options.maxBacklog !== undefined && totals.acked - drainedCount >= options.maxBacklog;
+    return isThrottled ? Math.min(rate ?? Infinity, throttledRate) : rate;
+  }
+
+  async function waitForSlot(): Promise<void> {
+    const perSecond = getRate();
+    if (!perSecond) return;
     // Timers fire late, so up to 10 ms is made up. An outage is not made up, which would be a burst above the rate.
     const slotAt = Math.max(nextSlotAt, getActiveMs() - 10);
     nextSlotAt = slotAt + 1000 / perSecond;
@@ -141,9 +166,9 @@ export async function runLoad(client: Client, journal: JournalWriter, options: L
         lastAckAt = getActiveMs();
         continue;
       }
-      if (rate) {
+      if (getRate()) {
         // The workers wait in a queue, so that only the first has a timer.
-        slotQueue = slotQueue.then(() => waitForSlot(rate));
+        slotQueue = slotQueue.then(waitForSlot);
         await slotQueue;
         if (!shouldContinue()) return;
       }
@@ -181,6 +206,7 @@ export async function runLoad(client: Client, journal: JournalWriter, options: L
 
   signal.addEventListener("abort", () => setTimeout(cancelRequests, drainTimeoutMs).unref());
   const schedule = await createDeleteSchedule().catch(recordFatalError);
+  if (options.maxBacklog) void pollBacklog();
   await Promise.all(Array.from({ length: options.concurrency }, () => runWorker(schedule).catch(recordFatalError)));
   if (schedule && !isFailing && !isCancelled && !fatalError)
     await deleteJobs(schedule.takeLastJobs()).catch(recordFatalError);

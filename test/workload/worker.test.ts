@@ -90,6 +90,17 @@ test("a completed job that returns is repeated, but not if its worker was paused
   });
 });
 
+test("a load slows down at its maximum backlog, and only while the queue holds that many jobs", async () => {
+  const queue = await startQueue();
+  const flags = ["--journal", "j", "--max-backlog", 50, "--concurrency", 4];
+  await queue.run(["load", ...flags, "--duration", 2]);
+  // The throttled rate is 25 a second.
+  expect(queue.jobs.size).toBeLessThan(50 + 2 * 25 + 10);
+  startWorker(queue, "w1", "--work-ms", 0);
+  const { out } = await queue.run(["load", ...flags, "--count", 500]);
+  expect(Number(/rate=(\d+)/.exec(out)[1])).toBeGreaterThan(2 * 25);
+});
+
 test("with no delivery at all, the check has no verdict", async () => {
   const queue = await startQueue();
   await submitJobs(queue, 1);
