@@ -21,6 +21,12 @@ export interface Submit extends NewJob {
   respond: Respond;
 }
 
+interface Deletion {
+  scope: string;
+  number: string;
+  respond: Respond;
+}
+
 const createRefusal = (message: string): Denial => ({ status: "error", message });
 
 export class Controller {
@@ -30,7 +36,8 @@ export class Controller {
   protected term?: number;
   /** The reply to every request while this node is not the primary. */
   #denial?: Denial = { status: "not-ready" };
-  #pendingSubmits: Submit[] = [];
+  readonly #pendingSubmits: Submit[] = [];
+  readonly #pendingDeletions: Deletion[] = [];
   readonly #nodeHeartbeats: Heartbeat[];
   /** Only the holder renews this. Its own heartbeat would not do: a restart would revive a lease that nobody serves. */
   readonly #leaseHeartbeat: Heartbeat;
@@ -122,9 +129,18 @@ export class Controller {
         this.submit({ id, scope, number: parsed.number, elements, command, respond });
         return undefined;
       }
+      case "delete": {
+        const parsed = parseId(request.id);
+        if (!parsed) return createRefusal("the id is malformed");
+        if (parsed.element) return createRefusal("an element of an array cannot be deleted");
+        this.#scheduleCommit();
+        this.#pendingDeletions.push({ scope, number: parsed.number, respond });
+        return undefined;
+      }
       case "list":
         return { status: "ok", ...this.list(scope, Number(request.after) || 0, Math.min(request.limit, maxFindIds)) };
       case "find": {
+        if (request.ids.length === 0) return { status: "ok", found: [], operations: ["delete"] };
         if (request.ids.length > maxFindIds) return createRefusal(`find takes at most ${maxFindIds} ids`);
         // In order, the look-ups walk the index once, which takes a third less time on a million jobs.
         const ids = request.ids.toSorted().map(parseId);
@@ -151,19 +167,32 @@ export class Controller {
     return this.store.findAbsent(scope, ids);
   }
 
-  /** Submits that arrive together share one commit, and so one sync. */
+  protected deleteJob(scope: string, number: string): number {
+    return this.store.deleteJob(scope, number);
+  }
+
   protected submit(job: Submit): void {
-    if (this.#pendingSubmits.push(job) === 1) setImmediate(() => this.#commitPending());
+    this.#scheduleCommit();
+    this.#pendingSubmits.push(job);
+  }
+
+  /** Submits and deletes that arrive together share one commit, and so one sync. */
+  #scheduleCommit(): void {
+    if (this.#pendingSubmits.length + this.#pendingDeletions.length === 0) setImmediate(() => this.#commitPending());
   }
 
   #commitPending(): void {
-    const jobs = this.#pendingSubmits.splice(0);
-    const denial = jobs.length ? this.commit(jobs) : undefined;
+    const [jobs, deletions] = [this.#pendingSubmits.splice(0), this.#pendingDeletions.splice(0)];
+    if (jobs.length + deletions.length === 0) return;
+    let removedCounts: number[] = [];
+    const denial = this.writeFenced(() => {
+      this.store.insert(jobs);
+      removedCounts = deletions.map(({ scope, number }) => this.deleteJob(scope, number));
+      return undefined;
+    });
     for (const { id, respond } of jobs) respond(denial ?? { status: "ok", id });
-  }
-
-  protected commit(jobs: NewJob[]): Denial | undefined {
-    return this.writeFenced(() => void this.store.insert(jobs));
+    for (const [index, { respond }] of deletions.entries())
+      respond(denial ?? { status: "ok", removed: removedCounts[index] as number });
   }
 
   /** Writes only if the lease is still this node's inside the transaction. A node that was paused may have lost it. */

@@ -11,6 +11,7 @@ export const defectNames = [
   "replay-on-failover",
   "refuse-after-commit",
   "restore-after-purge",
+  "restore-after-delete",
 ] as const;
 
 export type Defect = (typeof defectNames)[number];

@@ -7,7 +7,7 @@ import { formatId, type JobId } from "../client/ids.ts";
 import { Controller, type Submit } from "./controller.ts";
 import type { Defect } from "./defect-names.ts";
 import { findNodeProcess, getPidPath } from "./node-files.ts";
-import type { Lease, NewJob } from "./store.ts";
+import type { Lease } from "./store.ts";
 
 class AckBeforeCommit extends Controller {
   #newerJobs: Submit[] = [];
@@ -17,7 +17,7 @@ class AckBeforeCommit extends Controller {
     super.start();
     // Each job waits between one interval and two, so under load some are always acknowledged and not stored.
     setInterval(() => {
-      if (this.#olderJobs.length) this.commit(this.#olderJobs);
+      if (this.#olderJobs.length) this.writeFenced(() => this.store.insert(this.#olderJobs));
       this.#olderJobs = this.#newerJobs.splice(0);
     }, 10);
   }
@@ -143,21 +143,42 @@ class RefuseAfterCommit extends Controller {
   }
 }
 
-class RestoreAfterPurge extends Controller {
-  readonly #backupPath = join(this.options.dir, "purged.json");
+/** Stores again, at the next election, the jobs that a subclass has passed to `saveJobs`. */
+class RestoreOnFailover extends Controller {
+  readonly #backupPath = join(this.options.dir, "removed.json");
 
-  protected override purge(scope: string): number {
+  /** Saves the scope's first three jobs, or the one job `number`. */
+  protected saveJobs(scope: string, number?: string): void {
     const query = `SELECT name AS scope, CAST(number AS TEXT) AS number, command FROM jobs JOIN scopes ON scope = id
-      WHERE name = ? AND element = 0 ORDER BY serial LIMIT 3`;
-    const jobs = this.store.prepare(query).all(scope);
+      WHERE name = ? AND element = 0 ${number ? "AND number = ?" : "ORDER BY serial LIMIT ?"}`;
+    const jobs = this.store.prepare(query).all(scope, number ?? 3);
     if (jobs.length > 0) writeFileSync(this.#backupPath, JSON.stringify(jobs));
-    return super.purge(scope);
+  }
+
+  protected get hasSavedJobs(): boolean {
+    return existsSync(this.#backupPath);
   }
 
   protected override startTerm(term: number): void {
     super.startTerm(term);
-    if (existsSync(this.#backupPath)) this.commit(JSON.parse(readFileSync(this.#backupPath, "utf8")) as NewJob[]);
+    if (this.hasSavedJobs)
+      this.writeFenced(() => this.store.insert(JSON.parse(readFileSync(this.#backupPath, "utf8"))));
     rmSync(this.#backupPath, { force: true });
+  }
+}
+
+class RestoreAfterPurge extends RestoreOnFailover {
+  protected override purge(scope: string): number {
+    this.saveJobs(scope);
+    return super.purge(scope);
+  }
+}
+
+/** It restores the first job that was deleted in a term, whose delete was acknowledged long before the failover. */
+class RestoreAfterDelete extends RestoreOnFailover {
+  protected override deleteJob(scope: string, number: string): number {
+    if (!this.hasSavedJobs) this.saveJobs(scope, number);
+    return super.deleteJob(scope, number);
   }
 }
 
@@ -173,4 +194,5 @@ export const defects: Record<Defect, typeof Controller> = {
   "replay-on-failover": ReplayOnFailover,
   "refuse-after-commit": RefuseAfterCommit,
   "restore-after-purge": RestoreAfterPurge,
+  "restore-after-delete": RestoreAfterDelete,
 };

@@ -148,10 +148,28 @@ export class Store {
     });
   }
 
-  purge(name: string): number {
-    const { id, total } = this.#getScope(name);
-    this.prepare("DELETE FROM jobs WHERE scope = ?").run(id);
+  /** Deletes a job that is not an array, and returns how many jobs that removed: 1 or 0. */
+  deleteJob(scopeName: string, number: string): number {
+    const { id } = this.#getScope(scopeName);
+    const { changes } = this.prepare("DELETE FROM jobs WHERE scope = ? AND number = ? AND element = 0").run(id, number);
+    this.prepare("UPDATE scopes SET total = total - ? WHERE id = ?").run(changes, id);
+    return Number(changes);
+  }
+
+  /** Deletes the scope's jobs, and returns their number. */
+  purge(scopeName: string): number {
+    const { id, total } = this.#getScope(scopeName);
     this.prepare("DELETE FROM scopes WHERE id = ?").run(id);
+    const otherCount = this.prepare("SELECT total(total) AS count FROM scopes").get()?.count as number;
+    // Deleting rows one by one visits the index at random, which gets slower per row as the index outgrows the caches.
+    // Emptying a table only frees its pages, so that is faster as long as few jobs must be put back.
+    if (otherCount * 4 < total) {
+      this.#database.exec(`
+        CREATE TABLE kept AS SELECT * FROM jobs WHERE scope IN (SELECT id FROM scopes);
+        DELETE FROM jobs;
+        INSERT INTO jobs SELECT * FROM kept;
+        DROP TABLE kept`);
+    } else this.prepare("DELETE FROM jobs WHERE scope = ?").run(id);
     return total;
   }
 }

@@ -5,6 +5,7 @@ import { createInterface } from "node:readline";
 import { DatabaseSync } from "node:sqlite";
 import { expect, onTestFinished, test } from "vitest";
 import { Controller } from "../../src/reference/controller.ts";
+import { Store } from "../../src/reference/store.ts";
 import { createSandbox, root } from "../support/binary.ts";
 import { startReferenceCluster } from "../support/cluster.ts";
 import { startFakeNode } from "../support/controller.ts";
@@ -114,6 +115,48 @@ test("the controller implements the wire format", async () => {
   expect((await sendRequest({ op: "list", limit: 0, scope: "xce-test2" })).total).toBe(1);
   const redirect = await (await connectToNode(sandbox, "follower"))({ op: "find", ids: [] });
   expect((await sandbox.cluster("status")).out).toContain(`${redirect.primary} primary`);
+});
+
+test("the controller announces deletes, and deletes one job of one scope", async () => {
+  const sendRequest = await connectToNode(await startReferenceCluster(), "primary");
+  expect((await sendRequest({ op: "find", ids: [] })).operations).toEqual(["delete"]);
+  const ids = ["0-0-9223372036854775807-0", "0-0-9223372036854775806-0"];
+  for (const id of ids) await sendRequest({ op: "submit", id, command: "" });
+  await sendRequest({ op: "submit", id: ids[0], command: "", scope: "xce-test2" });
+  for (const removed of [1, 0])
+    expect(await sendRequest({ op: "delete", id: ids[0] })).toEqual({ seq: 5, status: "ok", removed });
+  expect(await sendRequest({ op: "list", limit: 9 })).toMatchObject({ total: 1, jobs: [{ id: ids[1] }] });
+  expect((await sendRequest({ op: "find", ids, scope: "xce-test2" })).found).toEqual([ids[0]]);
+  for (const id of ["x", "0-0-7[1]", undefined])
+    expect(await sendRequest({ op: "delete", id })).toMatchObject({ status: "error" });
+});
+
+test.for([
+  ["restore-after-delete", ["0-0-1-0"]],
+  [undefined, []],
+])("after a failover with the defect %s, the deleted jobs that exist are %j", async ([defect, expectedIds]) => {
+  const sandbox = await startReferenceCluster(...(defect ? ["--defect", defect] : []));
+  const sendRequest = await connectToNode(sandbox, "primary");
+  const ids = ["0-0-1-0", "0-0-2-0"];
+  for (const op of ["submit", "delete"]) for (const id of ids) await sendRequest({ op, id, command: "" });
+  await sandbox.cluster("kill", "primary");
+  await sandbox.runScript("wait-primary");
+  expect((await (await connectToNode(sandbox, "primary"))({ op: "find", ids })).found).toEqual(expectedIds);
+});
+
+test.for([2, 100])("a purge of %i jobs leaves the other scope's jobs as they were", (jobCount) => {
+  using store = new Store(createSandbox().dir);
+  const createJobs = (scope, length) =>
+    Array.from({ length }, (_, index) => ({ scope, number: `${index}`, command: scope }));
+  store.insert([
+    ...createJobs("purged", jobCount),
+    ...createJobs("kept", 2),
+    { scope: "kept", number: "7", elements: 2, command: "array" },
+  ]);
+  const keptPage = store.list("kept", 0, 3);
+  expect(store.runLocked(() => store.purge("purged"))).toBe(jobCount);
+  expect([store.list("purged", 0, 9), store.list("kept", 0, 3)]).toEqual([{ jobs: [], total: 0 }, keptPage]);
+  expect(store.prepare("SELECT count(*) AS count FROM jobs").get().count).toBe(4);
 });
 
 test("the largest array is listed completely", async () => {

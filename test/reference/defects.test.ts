@@ -4,9 +4,9 @@ import { checkJournals } from "../../src/checker/check.ts";
 import { Client } from "../../src/client/client.ts";
 import { startReferenceCluster } from "../support/cluster.ts";
 
-async function checkAfterFailover(defect, shouldPurge = false) {
+async function checkAfterFailover(defect, shouldPurge = false, loadFlags = []) {
   const sandbox = await startReferenceCluster(...(defect ? ["--defect", defect] : []));
-  const runLoad = () => sandbox.run(["load", "--journal", "j", "--count", 40]);
+  const runLoad = () => sandbox.run(["load", "--journal", "j", "--count", 40, ...loadFlags]);
   await runLoad();
   if (shouldPurge) await sandbox.runScript("jobpurge", "--journal", "j");
   await sandbox.cluster("kill", "primary");
@@ -30,4 +30,11 @@ test.for([
   ["resurrected", "restore-after-purge", 6, ["resurrected on 3"]],
 ])("the full check after a failover finds %s", async ([name, defect, status, anomalies]) => {
   expect(await checkAfterFailover(defect, name === "resurrected")).toEqual([status, anomalies]);
+});
+
+test.for([
+  [undefined, 0, []],
+  ["restore-after-delete", 6, ["resurrected on 3"]],
+])("with deletes and the defect %s, the full check has status %i", async ([defect, status, anomalies]) => {
+  expect(await checkAfterFailover(defect, false, ["--delete-percent", 50])).toEqual([status, anomalies]);
 });
