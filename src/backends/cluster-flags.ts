@@ -1,5 +1,6 @@
 /** The flags by which a script and `load` name their cluster. */
 
+import { existsSync, readFileSync } from "node:fs";
 import type { ClusterUrl } from "../client/url.ts";
 import { writeStderr } from "../platform/output.ts";
 import { createUsageError, getErrorMessage } from "../platform/status.ts";
@@ -30,9 +31,24 @@ export async function getDefaultUrl(): Promise<ClusterUrl> {
   return getEnvironmentUrl();
 }
 
+/** Where `xce_test cluster up` keeps the local reference cluster, unless it is given `--dir`. */
+export function getLocalClusterDirectory(): string {
+  const { XCE_CLUSTER_DIR, XDG_STATE_HOME } = process.env;
+  // Loaded here, so that a one-liner that names its cluster does not pay for it.
+  const { homedir } = process.getBuiltinModule("node:os");
+  return XCE_CLUSTER_DIR || `${XDG_STATE_HOME || `${homedir()}/.local/state`}/xce-test/cluster`;
+}
+
+/** `cluster up --port` may have given the local reference cluster other ports than the default ones. */
+function readLocalUrl(): ClusterUrl {
+  const manifestPath = `${getLocalClusterDirectory()}/cluster.json`;
+  return parseUrl(existsSync(manifestPath) ? JSON.parse(readFileSync(manifestPath, "utf8")).url : defaultMasters);
+}
+
 export function getEnvironmentUrl(): ClusterUrl {
+  if (!process.env.XCE_MASTERS) return readLocalUrl();
   try {
-    return parseUrl(process.env.XCE_MASTERS || defaultMasters);
+    return parseUrl(process.env.XCE_MASTERS);
   } catch (error) {
     throw createUsageError(`XCE_MASTERS: ${getErrorMessage(error)}`);
   }

@@ -69,7 +69,8 @@ async function showHelp(command: Subcommand): Promise<number> {
 const isHelpFlag = (word: string | undefined): boolean => word === "--help" || word === "-h";
 
 async function runSubcommand(command: Subcommand, rawArgs: string[], data?: string[]): Promise<number> {
-  if (rawArgs.some(isHelpFlag)) return showHelp(command);
+  const ownArgs = rawArgs.includes("--") ? rawArgs.slice(0, rawArgs.indexOf("--")) : rawArgs;
+  if (ownArgs.some(isHelpFlag)) return showHelp(command);
   const lists = validateArguments(command, rawArgs);
   const setup: Subcommand["setup"] = ({ args }) => Object.assign(args, lists);
   return (await runCommand({ ...command, setup }, { rawArgs, data })).result as number;

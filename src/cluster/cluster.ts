@@ -73,6 +73,8 @@ export interface ClusterConnection {
   commandPrefix?: string[];
   environment?: Record<string, string>;
   workingDirectory?: string;
+  /** The cluster file's settings and variables, such as HOSTS. `environment` includes them only for an adapter. */
+  variables?: Record<string, string>;
   /** Each node's host in the order of the node numbers, where the driver and not `members` numbers them. */
   hosts?: string[];
   serverVersion?: string;

@@ -1,7 +1,7 @@
 import { defineCommand, runCommand } from "citty";
 import { writeStdout } from "../platform/output.ts";
 import { createUsageError, Status } from "../platform/status.ts";
-import { parseChoice } from "../platform/values.ts";
+import { parseAssignments, parseChoice, parseOptionalInteger } from "../platform/values.ts";
 import { parseAction, clusterCommand as referenceCommand } from "../reference/command.ts";
 
 /** The lines of `cluster list`. A built-in file's first line describes it. */
@@ -22,25 +22,50 @@ async function listClusters(): Promise<string[]> {
   });
 }
 
-const referenceArgs = referenceCommand.args as Record<string, object>;
+const { host: _host, "host-port": _port, ...referenceArgs } = referenceCommand.args as Record<string, object>;
 
 export const clusterCommand = defineCommand({
-  meta: { name: "xce_test cluster", description: "List and show the built-in clusters, or run the reference cluster" },
+  meta: {
+    name: "xce_test cluster",
+    description: "List the built-in clusters, open a shell on a cluster, or run the reference cluster",
+  },
   args: {
     ...referenceArgs,
     action: {
       type: "positional",
       required: true,
-      description: "list, show; for the reference cluster: up, down, status, kill, start, pause, resume",
+      description: "list, show, shell; for the reference cluster: up, down, status, kill, start, pause, resume",
     },
     node: {
       type: "positional",
       required: false,
-      description: "For show: a name; for the last four: 1, 2, 3, primary or all",
+      description: "For show: a name; for shell: a name or a file; for the last four: 1, 2, 3, primary or all",
     },
+    command: { type: "positional", required: false, multiple: true, description: "For shell: after --, what to run" },
+    set: {
+      type: "string",
+      valueHint: "NAME=VALUE",
+      multiple: true,
+      description: "For shell: a setting; may be repeated",
+    },
+    nodes: { type: "string", valueHint: "N", description: "For shell: the number of nodes" },
   },
   async run({ args, rawArgs }): Promise<number> {
-    const action = parseAction(args.action, ["list", "show"]);
+    const action = parseAction(args.action, ["list", "show", "shell"]);
+    const command = args.command as unknown as string[];
+    const settings = parseAssignments("--set", args.set as unknown as string[]);
+    if (action === "shell") {
+      const hasReferenceFlag = ["dir", "port", "defect", "temporary"].some((name) => args[name]);
+      if (!args.node || hasReferenceFlag || (command.length > 0 && !rawArgs.includes("--")))
+        throw createUsageError("use: cluster shell NAME|FILE [--set NAME=VALUE] [--nodes N] [-- COMMAND]");
+      const definition = (await import("./definition.ts")).readClusterDefinition(args.node);
+      const nodeCount = parseOptionalInteger("--nodes", args.nodes, 1);
+      const cluster = await (await import("./create.ts")).createCluster(definition, { settings, nodeCount });
+      return (await import("./shell.ts")).runClusterShell(cluster, command);
+    }
+    // A soak that has this subcommand as its --control appends a host and a port.
+    if (command.length > 2 || args.nodes || Object.keys(settings).length > 0)
+      throw createUsageError(`cluster ${action} takes no command, --set or --nodes; they belong to cluster shell`);
     if (action === "list") {
       if (rawArgs.length > 1) throw createUsageError("cluster list takes no arguments");
       await writeStdout((await listClusters()).join("\n"));

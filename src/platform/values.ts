@@ -48,3 +48,15 @@ export function parseChoice<Word extends string>(name: string, text: string, kno
     `unknown ${name} "${formatExcerpt(text)}"; ${suggestWord(text, known) ?? `use one of ${known.join(", ")}`}`,
   );
 }
+
+/** Parses the values of a repeated `NAME=VALUE` flag. */
+export function parseAssignments(flag: string, assignments: string[]): Record<string, string> {
+  const values = new Map<string, string>();
+  for (const assignment of assignments) {
+    const [, name, value = ""] = /^(\w+)=(.*)$/s.exec(assignment) ?? [];
+    if (!name) throw createUsageError(`${flag} takes NAME=VALUE`);
+    if (values.has(name)) throw createUsageError(`${flag} gives ${name} twice`);
+    values.set(name, value);
+  }
+  return Object.fromEntries(values);
+}

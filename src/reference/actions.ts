@@ -1,8 +1,6 @@
 /** The actions of `xce_test cluster` on the reference cluster. */
 
 import { mkdirSync, rmSync } from "node:fs";
-import { homedir } from "node:os";
-import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { defaultMasters } from "../backends/xce/system.ts";
 import { writeStdout } from "../platform/output.ts";
@@ -14,10 +12,6 @@ import { parseChoice } from "../platform/values.ts";
 import { waitUntil } from "../platform/wait.ts";
 import { allNodes, type ReferenceCluster } from "./cluster.ts";
 import type { Defect } from "./defect-names.ts";
-
-export const getDefaultDirectory = (): string =>
-  process.env.XCE_CLUSTER_DIR ||
-  join(process.env.XDG_STATE_HOME || join(homedir(), ".local/state"), "xce-test/cluster");
 
 export async function startCluster(cluster: ReferenceCluster, firstPort?: number, defect?: Defect): Promise<void> {
   let url = cluster.exists ? cluster.readManifest().url : defaultMasters;

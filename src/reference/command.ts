@@ -3,6 +3,7 @@
 import { mkdirSync } from "node:fs";
 import { resolve } from "node:path";
 import { defineCommand } from "citty";
+import { getLocalClusterDirectory } from "../backends/cluster-flags.ts";
 import { parseUrl } from "../backends/registry.ts";
 import { writeStderr } from "../platform/output.ts";
 import { createUsageError, Status } from "../platform/status.ts";
@@ -75,7 +76,7 @@ export const clusterCommand = defineCommand({
   async run({ args }): Promise<number> {
     const action = parseAction(args.action, []);
     const [actions, { ReferenceCluster }] = await Promise.all([import("./actions.ts"), import("./cluster.ts")]);
-    const cluster = new ReferenceCluster(resolve(args.dir ?? actions.getDefaultDirectory()));
+    const cluster = new ReferenceCluster(resolve(args.dir ?? getLocalClusterDirectory()));
     if (action !== "up" && (args.port || args.defect || args.temporary)) {
       throw createUsageError("--port, --defect and --temporary belong to cluster up");
     }

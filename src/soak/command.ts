@@ -1,7 +1,8 @@
 import { defineCommand } from "citty";
 import type { FaultName } from "../faults/catalog.ts";
+import { parseAssignments } from "../platform/values.ts";
 import { defectNames } from "../reference/defect-names.ts";
-import { getFlagName, numericOptions, parseAssignments } from "./options.ts";
+import { getFlagName, numericOptions } from "./options.ts";
 import { soak } from "./soak.ts";
 
 const numericFlags = Object.fromEntries(

@@ -104,18 +104,6 @@ export function parseNumericOptions(options: SoakOptions): Partial<Record<Numeri
   return Object.fromEntries(values);
 }
 
-/** Parses the values of a repeated `NAME=VALUE` flag. */
-export function parseAssignments(flag: string, assignments: string[]): Record<string, string> {
-  const values = new Map<string, string>();
-  for (const assignment of assignments) {
-    const [, name, value = ""] = /^(\w+)=(.*)$/s.exec(assignment) ?? [];
-    if (!name) throw createUsageError(`${flag} takes NAME=VALUE`);
-    if (values.has(name)) throw createUsageError(`${flag} gives ${name} twice`);
-    values.set(name, value);
-  }
-  return Object.fromEntries(values);
-}
-
 /** For display: a control command or an adapter shows only its program. */
 export function formatCommand({ out, repeat, json, ...options }: SoakOptions): string {
   const flags = Object.entries(options).flatMap(([name, value]) => {

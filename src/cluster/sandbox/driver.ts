@@ -136,6 +136,7 @@ export class SandboxCluster implements Cluster {
       url,
       hosts,
       serverVersion,
+      variables: { ...variables, LOG_DIR: `${rootDirectory}/logs` },
       commandPrefix: hasNamespaces ? this.#getEnterCommand(supervisor.pid) : undefined,
       environment: {
         PATH: `${rootDirectory}/bin:${PATH}`,
