@@ -1,6 +1,7 @@
 import { realpathSync, statSync, writeSync } from "node:fs";
 import { createRequire } from "node:module";
 import { dirname, resolve as resolvePath } from "node:path";
+import { isatty } from "node:tty";
 import { defineCommand } from "citty";
 import * as zx from "zx";
 import * as zxCore from "zx/core";
@@ -19,14 +20,14 @@ function exitWithError(error: unknown, script: string, path: string): never {
   const line = details.position?.line ?? details.stack?.split(path)[1]?.match(/^:(\d+)/)?.[1];
   const message = getErrorMessage(error).replace(/\n\s+at .*/g, "");
   try {
-    // Synchronous, because Bun runs no further turn after a rejection that the event loop's last turn left.
+    // The write is synchronous, because Bun stops the event loop after a rejection in its last iteration.
     writeSync(2, `xce_test: ${escapeLines(`${script}${line ? `:${line}` : ""}: ${message.trim()}`)}\n`);
   } finally {
     process.exit(getStatus(error) || Status.failed);
   }
 }
 
-/** The globals that zx's own command line defines. */
+/** Defines the globals that zx's own command line defines. */
 function defineGlobals(path: string, words: string[]): void {
   Object.assign(globalThis, zx, { __filename: path, __dirname: dirname(path), require: createRequire(path) });
   zx.updateArgv(words);
@@ -45,6 +46,21 @@ function findScript(script: string): string {
   return realpathSync(script);
 }
 
+const maxPipedScriptMiB = 16;
+
+async function readPipedScript(): Promise<string> {
+  if (isatty(0)) throw createUsageError("xce_test zx - reads its script from a pipe, but stdin is a terminal");
+  let source = "";
+  for await (const chunk of process.stdin.setEncoding("utf8")) {
+    source += chunk;
+    if (source.length > maxPipedScriptMiB * 2 ** 20)
+      throw createUsageError(`the script on stdin exceeds the limit of ${maxPipedScriptMiB} MiB`);
+  }
+  // An empty script would exit 0, which would hide the failure of the command that was to write it.
+  if (!source.trim()) throw createUsageError("the script on stdin is empty");
+  return source;
+}
+
 export const zxCommand = defineCommand({
   meta: {
     name: "xce_test zx",
@@ -54,13 +70,15 @@ export const zxCommand = defineCommand({
     script: {
       type: "positional",
       required: true,
-      description: "A .ts, .js or .mjs file. What follows it is the script's argv",
+      description: "A .ts, .js or .mjs file, or - for stdin. What follows it is the script's argv",
     },
   },
   async run({ args: { script }, data }): Promise<number> {
     const words = data as string[];
-    const source = builtInAdapters.get(script);
-    const path = source ? resolvePath(script.replace("/", "-")) : findScript(script);
+    const source = script === "-" ? await readPipedScript() : builtInAdapters.get(script);
+    const name = script === "-" ? "stdin" : script;
+    // A script that has no file imports from the working directory, as if it were a file there.
+    const path = source ? resolvePath(`${name.replace("/", "-")}.ts`) : findScript(script);
     defineGlobals(path, words);
     const repeat = ["xce_test", "zx", script, ...words].map(quoteShellWord).join(" ");
     const soak: typeof xceTest.soak = (options) => xceTest.soak({ repeat, ...options });
@@ -73,14 +91,15 @@ export const zxCommand = defineCommand({
     }
 
     return new Promise((resolve) => {
-      const failScript = (error: unknown): never => exitWithError(error, script, path);
-      // A listener of a soak or of the script may have a fault to revert first, and then decides the exit itself.
+      const failScript = (error: unknown): never => exitWithError(error, name, path);
+      // If a soak or the script also listens for the signal, it may have a fault to revert, and so it decides when to exit.
       trapSignals((signal) => process.listenerCount(signal) === 1 && resolve(getSignalExitCode(signal)));
       for (const event of ["uncaughtException", "unhandledRejection"] as const) {
         process.removeAllListeners(event);
         process.on(event, (error: unknown) => process.listenerCount(event) === 1 && failScript(error));
       }
-      // Once the module has run, the runtime ends the process. Bun reports a rejection only after `beforeExit`.
+      // The `beforeExit` listeners report a promise that can never settle. Once the module has run, an empty event loop
+      // is a normal end, so they are removed. The runtime then exits, after it has reported any unhandled rejection.
       const deadlockListeners = process.listeners("beforeExit");
       importMainModule(path, modules, source).then(() => {
         for (const listener of deadlockListeners) process.off("beforeExit", listener);

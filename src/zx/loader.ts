@@ -9,7 +9,7 @@ function registerBunModules(path: string, modules: Modules, source?: string): vo
   Bun.plugin({
     name: "built-in modules",
     setup(build) {
-      if (source) build.module(path, () => ({ contents: source, loader: "js" }));
+      if (source) build.module(path, () => ({ contents: source, loader: "ts" }));
       for (const [name, exports] of Object.entries(modules)) {
         build.module(name, () => ({ exports: { ...exports }, loader: "object" }));
       }
@@ -22,7 +22,7 @@ async function registerDenoModules(scriptUrl: string, modules: Modules, scriptSo
   Object.assign(globalThis, { [Symbol.for("xce-test modules")]: modules });
   const buildStub = (name: string): string =>
     `export const { ${Object.keys(modules[name] ?? {})} } = globalThis[Symbol.for("xce-test modules")]["${name}"];`;
-  const { registerHooks } = await import("node:module");
+  const { registerHooks, stripTypeScriptTypes } = await import("node:module");
   const prefix = "file:///built-in/";
   registerHooks({
     resolve(name, context, next) {
@@ -32,14 +32,21 @@ async function registerDenoModules(scriptUrl: string, modules: Modules, scriptSo
     load(url, context, next) {
       if (url.startsWith(prefix))
         return { format: "module", source: buildStub(url.slice(prefix.length)), shortCircuit: true };
-      if (scriptSource && url === scriptUrl) return { format: "module", source: scriptSource, shortCircuit: true };
+      if (scriptSource && url === scriptUrl)
+        return {
+          format: "module",
+          source: stripTypeScriptTypes(scriptSource),
+          shortCircuit: true,
+        };
       const loaded = next(url, context);
+      // Once a hook is registered, Deno would run a JSON file that a package requires as JavaScript.
+      if (url.endsWith(".json")) return { ...loaded, format: "json" };
       if (url !== scriptUrl) return loaded;
       const source = String(loaded.source);
       const prelude = source.includes("import.meta.main")
         ? "import.meta.main = true;"
         : source.includes("require.main") && "require.main = module;";
-      // It adds no line, so that the line numbers of errors stay right.
+      // The prelude adds no line, so that errors keep their line numbers.
       return prelude ? { ...loaded, source: prelude + source.replace(/^\ufeff?#!.*/, "") } : loaded;
     },
   });

@@ -69,6 +69,33 @@ test("process.argv, __dirname, require and installed packages are as under zx", 
   expect((await sandbox.run(["zx", "a.mjs", "kill", 2])).out).toBe(`exports main true ${sandbox.dir} kill,2\n`);
 });
 
+test("a piped script may be TypeScript, has its arguments, imports from the working directory and writes no file", async () => {
+  const sandbox = createSandbox();
+  sandbox.write("name.mjs", 'export default "local";');
+  const source = `import name from "./name.mjs"; import { Status } from "xce-test";
+    const fileNames: string[] = await require("node:fs/promises").readdir(".");
+    console.log(name, argv._[0], fileNames.filter((file) => /s$/.test(file)).join());
+    process.exitCode = Status.untrue;`;
+  expect(await sandbox.run(["zx", "-", "word"], source)).toEqual({ code: 4, out: "local word name.mjs\n", err: "" });
+});
+
+test.for([
+  ["is empty", "\n", 2, /stdin is empty/],
+  ["is too long", "/".repeat(2 ** 24 + 1), 2, /limit of 16 MiB/],
+  ["throws", '\nthrow new Error("gave up")', 1, /stdin:2: gave up/],
+])("a piped script that %s fails", async ([, source, code, message]) => {
+  expect(await createSandbox().run(["zx", "-"], source)).toMatchObject({ code, err: expect.stringMatching(message) });
+});
+
+test("an installed package can require a JSON file", async () => {
+  const sandbox = createSandbox();
+  await sandbox.runShell("mkdir -p node_modules/commands");
+  sandbox.write("node_modules/commands/package.json", '{ "name": "commands", "main": "index.js" }');
+  sandbox.write("node_modules/commands/index.js", 'module.exports = require("./package.json").name;');
+  sandbox.write("a.mjs", 'import name from "commands"; console.log(name);');
+  expect(await sandbox.run(["zx", "a.mjs"])).toEqual({ code: 0, out: "commands\n", err: "" });
+});
+
 // Always on the binary: Deno goes on waiting instead.
 test("a script that waits for what can never happen does not exit 0", async () => {
   const sandbox = createSandbox();
