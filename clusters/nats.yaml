@@ -1,7 +1,7 @@
 # NATS with JetStream, and a stream that has a replica on each server (at most five)
 version: 1
 nodes: 3
-url: nats://{hosts:4222}
+url: nats://{hosts:4222}?max_bytes={MAX_BYTES}
 requires:
   $NATS: apt install nats-server
 settings:
@@ -11,8 +11,12 @@ settings:
   JETSTREAM: ""
   # More lines for the top level of the configuration.
   CONFIG: ""
+  # The stream's size limit, or -1 for none. Below 128000, NATS stores the stream in blocks of 32 kB.
+  MAX_BYTES: -1
+variants:
+  small-blocks: { MAX_BYTES: 120000 }
 env:
-  # This cluster has no users and no TLS, whatever the caller's shell says of another.
+  # This cluster has no users and no TLS, so the client must ignore what the caller has exported for another cluster.
   NATS_CREDS: ""
   NATS_NKEY: ""
   NATS_CA: ""
@@ -33,3 +37,20 @@ processes:
     $([ -z "$routes" ] || echo "cluster { name: xce-test, listen: $HOST:6222, routes: [${routes%,}] }")
     $CONFIG
     EOF
+maintenance:
+  # Makes the leader of each stream hand over to another server. It fails on a single node.
+  step-down: |
+    xce_test zx - <<'END'
+    const socket = require("node:net").connect(4222, process.env.HOST);
+    const lines = require("node:readline").createInterface(socket)[Symbol.asyncIterator]();
+    socket.write('CONNECT {"verbose":false}\r\nSUB reply 1\r\n');
+    async function callApi(subject) {
+      socket.write(`PUB $JS.API.${subject} reply 0\r\n\r\n`);
+      while (!(await lines.next()).value.startsWith("MSG "));
+      const reply = JSON.parse((await lines.next()).value);
+      if (reply.error) throw new Error(reply.error.description);
+      return reply;
+    }
+    for (const name of (await callApi("STREAM.NAMES")).streams) await callApi(`STREAM.LEADER.STEPDOWN.${name}`);
+    socket.destroy();
+    END

@@ -78,6 +78,6 @@ ready: |
   set -- $HOSTS
   [ "$SYNCHRONOUS_MODE" = false ] || [ $# = 1 ] ||
     python3 -c "import urllib.request as r; print(r.urlopen('http://$1:8008/cluster').read())" |
-    grep -E '"(sync|quorum)_standby"'
+    grep -qE '"(sync|quorum)_standby"'
 maintenance:
   checkpoint: '"$(dirname "$(realpath "$(command -v "$POSTGRES")")")/psql" -X -h $HOST -U postgres -c CHECKPOINT'

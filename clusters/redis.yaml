@@ -11,10 +11,17 @@ settings:
   APPENDFSYNC: ""
   # How many replicas must have a job before it is acknowledged.
   WAIT: 0
-  # More flags for every data node, such as --min-replicas-to-write 1.
+  # The size from which the append-only file is rewritten whenever it has doubled.
+  REWRITE_SIZE: 64mb
+  # How much a replica can miss without needing a full copy of the data. Empty means the release's default.
+  BACKLOG_SIZE: ""
+  # More flags for every data node, such as --min-replicas-to-write 1. They take precedence over the settings above.
   FLAGS: ""
+variants:
+  frequent-rewrites: { REWRITE_SIZE: 16kb }
+  small-backlog: { BACKLOG_SIZE: 16kb }
 env:
-  # This cluster has no password, whatever the caller's shell says of another.
+  # This cluster has no password, so the client must ignore one that the caller has exported for another cluster.
   REDISCLI_AUTH: ""
   REDISCLI_USER: ""
   REDISCLI_SENTINEL_AUTH: ""
@@ -32,6 +39,8 @@ setup: |
     echo "port 6379"
     # By default a primary waits five seconds for more replicas before it sends its data to any.
     echo "repl-diskless-sync-delay 0"
+    echo "auto-aof-rewrite-min-size $REWRITE_SIZE"
+    [ -z "$BACKLOG_SIZE" ] || echo "repl-backlog-size $BACKLOG_SIZE"
     [ $HOST = $primary ] || echo "replicaof $primary 6379"
     [ -z "$APPENDFSYNC" ] || printf 'appendonly yes\nappendfsync %s\n' "$APPENDFSYNC"
   } >> redis.conf
@@ -48,3 +57,17 @@ setup: |
 processes:
   redis: exec "$REDIS" "$DATA_DIR/redis.conf" $FLAGS
   sentinel: exec "$REDIS" "$DATA_DIR/sentinel.conf" --sentinel
+# These need no redis-cli, which has another name in Valkey. The server continues the work in the background.
+maintenance:
+  rewrite-aof: |
+    xce_test zx - <<'END'
+    const socket = require("node:net").connect(6379, process.env.HOST).end("BGREWRITEAOF\r\n");
+    const reply = await require("node:stream/consumers").text(socket);
+    if (!reply.startsWith("+")) throw new Error(reply);
+    END
+  snapshot: |
+    xce_test zx - <<'END'
+    const socket = require("node:net").connect(6379, process.env.HOST).end("BGSAVE\r\n");
+    const reply = await require("node:stream/consumers").text(socket);
+    if (!reply.startsWith("+")) throw new Error(reply);
+    END

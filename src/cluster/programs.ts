@@ -51,5 +51,3 @@ export function listMissingPrograms(file: ClusterFile, settings: Record<string, 
       : `${template} is "${program}", which is not an executable program; correct the setting`;
   });
 }
-
-export { runProgram } from "../platform/programs.ts";
