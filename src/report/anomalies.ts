@@ -1,10 +1,24 @@
-/** The opening sentences of an explanation, which say what happened to the jobs of one anomaly, as it was observed. */
+/** The statements about one anomaly: what happened to its jobs. They say only what was observed. */
 
 import type { AcknowledgementRange } from "../checker/check-result.ts";
 import { describeAnomaly as describeKind } from "../checker/wording.ts";
-import { findNodeNumber, formatCount, formatList, formatNodes } from "./format.ts";
+import {
+  capitalize,
+  findNodeNumber,
+  formatAddress,
+  formatCount,
+  formatList,
+  formatNodes,
+  formatNumber,
+} from "./format.ts";
 import type { ActionResult, RoundAnomaly, RoundResult, RunResult } from "./result.ts";
-import { findNearestFault, getPrecedingFaults } from "./timing.ts";
+import { findNearestFault, formatAckTime, getPrecedingFaults } from "./timing.ts";
+
+/** `text` is not yet escaped. The page sets the parts between backticks as code. */
+export interface Statement {
+  label: string;
+  text: string;
+}
 
 const nodeStates = new Map([
   ["isolate", "was isolated"],
@@ -15,12 +29,14 @@ const nodeStates = new Map([
   ["fsync-error", "had a failing sync"],
   ["kill", "was down"],
   ["terminate", "was down"],
+  ["wipe", "was down"],
 ]);
 
 const crashes = new Map([
   ["kill", "was killed"],
   ["terminate", "was stopped"],
   ["power-cut", "lost power"],
+  ["wipe", "was wiped"],
 ]);
 
 /** Returns the action that was in place on `node` for all of `range`. */
@@ -76,7 +92,7 @@ function describeDivergence(result: RunResult, round: RoundResult, anomaly: Roun
   return `Node ${node} lacks ${jobs}, yet it is healthy and has caught up${hasEqualCount ? ", with the same job count as the primary" : ""}.`;
 }
 
-export function describeAnomaly(result: RunResult, round: RoundResult, anomaly: RoundAnomaly): string {
+function summarizeAnomaly(result: RunResult, round: RoundResult, anomaly: RoundAnomaly): string {
   const { kind, nodes, addresses } = anomaly;
   const location = nodes.length ? formatNodes(nodes) : formatList(addresses) || undefined;
   const explanation =
@@ -84,4 +100,61 @@ export function describeAnomaly(result: RunResult, round: RoundResult, anomaly: 
       ? describeLoss(result, round, anomaly)
       : kind === "diverged" && describeDivergence(result, round, anomaly);
   return explanation || `${describeKind(anomaly, location)}.`;
+}
+
+function formatPositions({ firstPosition, lastPosition = firstPosition }: AcknowledgementRange): string {
+  if (firstPosition === undefined) return "";
+  return firstPosition === lastPosition
+    ? ` at position ${firstPosition}`
+    : ` at positions ${firstPosition} to ${lastPosition}`;
+}
+
+function describeHolders(result: RunResult, round: RoundResult, { kind, count, holders }: RoundAnomaly): string {
+  const pronoun = count === 1 ? "it" : "them";
+  const unread = round.replicas.filter(({ state }) => state !== "compared" && state !== "exempt");
+  const caveat = unread.length
+    ? ` ${capitalize(formatNodes(unread.map(({ node }) => node)))} could not be compared.`
+    : "";
+  if (holders.length === 0) {
+    const isEveryReplicaRead = round.replicas.length > 0 && unread.length === 0;
+    return `No node ${isEveryReplicaRead ? "" : "that was read "}holds ${pronoun} ${kind === "corrupted" ? "intact " : ""}now.${caveat}`;
+  }
+  const clauses = [...Map.groupBy(holders, (holder) => holder.count)].map(([heldCount, group]) => {
+    const share = heldCount < count ? `${formatNumber(heldCount)} of them` : count === 1 ? "it" : "all of them";
+    const names = formatList(group.map(({ address }) => formatAddress(result, round, address)));
+    return `${names} ${group.length === 1 ? "holds" : "hold"} ${share}`;
+  });
+  return `${capitalize(clauses.join("; "))} now.${caveat}`;
+}
+
+/** Names one job of the anomaly with the request that it contradicts, so that the user can look it up on the server. */
+function describeExample({ jobs, earlierJob }: RoundAnomaly): string | undefined {
+  const deletedJob = jobs.find(({ deletedAt }) => deletedAt !== undefined);
+  if (deletedJob?.deletedAt) {
+    const position = deletedJob.position ? `, at position ${deletedJob.position},` : "";
+    return `The delete of \`${deletedJob.id}\`${position} was acknowledged at ${new Date(deletedJob.deletedAt).toISOString()}.`;
+  }
+  const [job] = jobs;
+  if (!job || !earlierJob) return undefined;
+  return `\`${earlierJob.id}\` was acknowledged at position ${earlierJob.position}. \`${job.id}\` was sent after that, and got position ${job.position}.`;
+}
+
+export function explainAnomaly(result: RunResult, round: RoundResult, anomaly: RoundAnomaly): Statement[] {
+  const { kind, count, acknowledgements, deletes = [] } = anomaly;
+  const intervals = getPrecedingFaults(result, round);
+  const describeRange = (range: AcknowledgementRange, request: string): string => {
+    const subject = range.address ? formatAddress(result, round, range.address) : "the cluster";
+    const jobs = range.count < count ? `${formatNumber(range.count)} of them` : count === 1 ? "it" : "them";
+    const time = formatAckTime(intervals, range.firstAckedAt, range.lastAckedAt);
+    return `${capitalize(subject)} acknowledged ${request}${jobs}${formatPositions(range)}, ${time}.`;
+  };
+  const example = describeExample(anomaly);
+  const hasCopies = kind === "lost" || kind === "diverged" || kind === "corrupted";
+  return [
+    { label: capitalize(kind.replace("-", " ")), text: summarizeAnomaly(result, round, anomaly) },
+    ...acknowledgements.map((range) => ({ label: "Acknowledged", text: describeRange(range, "") })),
+    ...deletes.map((range) => ({ label: "Deleted", text: describeRange(range, "deleting ") })),
+    ...(example ? [{ label: "Example", text: example }] : []),
+    ...(hasCopies ? [{ label: "Copies", text: describeHolders(result, round, anomaly) }] : []),
+  ];
 }

@@ -2,19 +2,25 @@
 
 import { quoteShellWord } from "../platform/shell.ts";
 import { formatRoundFault, formatRoundReference } from "./format.ts";
-import type { RoundResult, RunResult } from "./result.ts";
+import type { RoundAnomaly, RoundResult, RunResult } from "./result.ts";
 import { getPrecedingFaults } from "./timing.ts";
 
 /** Returns the first round that has the run's verdict. There is none for a PASS, or for a failure outside any round. */
 export const findDecidingRound = ({ verdict, rounds }: RunResult): RoundResult | undefined =>
   verdict === "PASS" ? undefined : rounds.find((round) => round.verdict === verdict);
 
+/** The times of the acknowledgements that the anomaly contradicts: of deletes, of the job whose position was reused, or of submits. */
+function listContradictedAckTimes({ acknowledgements, deletes, earlierJob }: RoundAnomaly): number[] {
+  if (earlierJob?.ackedAt) return [earlierJob.ackedAt];
+  return (deletes?.length ? deletes : acknowledgements).map(({ lastAckedAt }) => lastAckedAt);
+}
+
 /**
  * Returns the rounds that may have caused what the check of `round` found, oldest first. The cause is certain if there
- * is only one. A job can be harmed only by a fault of the round that acknowledged it, or of a later round.
+ * is only one. An acknowledged request can be undone only by a fault of its own round, or of a later round.
  */
 export function findCausingRounds(result: RunResult, round: RoundResult): [RoundResult, ...RoundResult[]] {
-  const ackTimes = round.anomalies[0]?.acknowledgements.map(({ lastAckedAt }) => lastAckedAt) ?? [];
+  const ackTimes = round.anomalies[0] ? listContradictedAckTimes(round.anomalies[0]) : [];
   if (ackTimes.length === 0) return [round];
   const earlierRounds = getPrecedingFaults(result, round).flatMap((fault) =>
     fault.round === round ? [] : fault.round,

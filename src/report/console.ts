@@ -9,7 +9,7 @@ import { writeStdout } from "../platform/output.ts";
 import { wrapForTerminal } from "../platform/terminal.ts";
 import { escapeLine } from "../platform/text.ts";
 import { describeCause, findDecidingRound, formatReplayCommand } from "./cause.ts";
-import { explainRound, formatStatement } from "./explanation.ts";
+import { formatExplanationLines } from "./explanation.ts";
 import { formatCount, formatCrashPoint, formatDuration, formatRoundFault, formatRoundTitle } from "./format.ts";
 import type { RoundResult, RunResult } from "./result.ts";
 import { formatSummary, summarizeFaults } from "./summary.ts";
@@ -63,12 +63,9 @@ export function formatResultLines(result: RunResult, hasReport: boolean): string
   const { outputDirectory, notTested } = result;
   const lines = [...result.errors];
   const round = findDecidingRound(result);
-  const statements = round ? explainRound(result, round) : [];
-  if (round && statements.length)
-    lines.push(
-      `${round.verdict} in ${describeCause(result, round)}:`,
-      ...statements.map((statement) => `  ${formatStatement(statement)}`),
-    );
+  const details = round ? formatExplanationLines(result, round) : [];
+  if (round && details.length)
+    lines.push(`${round.verdict} in ${describeCause(result, round)}:`, ...details.map((line) => `  ${line}`));
   const replayCommand = round && isFinding(round.verdict) && formatReplayCommand(result, round);
   if (replayCommand) lines.push(`repeat: ${replayCommand}`);
   const lostIds = round?.anomalies.find(({ kind }) => kind === "lost")?.jobs.map(({ id }) => id) ?? [];

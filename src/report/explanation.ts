@@ -1,136 +1,128 @@
 /** Why a round has its verdict, in sentences that the console, the JUnit file and the page share. */
 
-import type { AcknowledgementRange } from "../checker/check-result.ts";
-import type { UnsyncedFile } from "../disk/actions.ts";
-import { describeAnomaly } from "./anomalies.ts";
+import type { LostEntry, UnsyncedFile } from "../disk/actions.ts";
+import { explainAnomaly, type Statement } from "./anomalies.ts";
 import { findCausingRounds } from "./cause.ts";
-import {
-  capitalize,
-  formatAddress,
-  formatCount,
-  formatDuration,
-  formatList,
-  formatNodes,
-  formatNumber,
-  formatRoundReference,
-} from "./format.ts";
-import type { RoundAnomaly, RoundResult, RunResult } from "./result.ts";
-import {
-  describeOverlaps,
-  findPrimaryOverlaps,
-  formatAckTime,
-  formatFaultReference,
-  getPrecedingFaults,
-} from "./timing.ts";
+import { capitalize, formatCount, formatDuration, formatList, formatNodes, formatRoundReference } from "./format.ts";
+import type { RoundResult, RunResult } from "./result.ts";
+import { listSequence } from "./sequence.ts";
+import { describeOverlaps, findPrimaryOverlaps, formatFaultReference } from "./timing.ts";
 
-/** `text` is not yet escaped. The page sets the parts between backticks as code. */
-export interface Statement {
-  label: string;
-  text: string;
+export const formatSyncAge = ({ msSinceSync }: UnsyncedFile): string =>
+  msSinceSync === undefined ? "never synced" : `last synced ${formatDuration(msSinceSync)} earlier`;
+
+/** Sorts the paths of the primary and of the shared directory before those of followers, and otherwise keeps the order. */
+function sortPrimaryFirst<Item extends { node?: number }>({ primary }: RoundResult, items: Item[]): Item[] {
+  const isOnFollower = ({ node }: Item): number => Number(node !== undefined && node !== primary);
+  return items.sort((a, b) => isOnFollower(a) - isOnFollower(b));
 }
 
-/** Formats a statement as plain text. Only an assumption keeps its label, since it would otherwise read as a fact. */
-export const formatStatement = ({ label, text }: Statement): string =>
-  label === "Assumption" ? `${label}: ${text}` : text;
-
-function formatPositions({ firstPosition, lastPosition = firstPosition }: AcknowledgementRange): string {
-  if (firstPosition === undefined) return "";
-  return firstPosition === lastPosition
-    ? ` at position ${firstPosition}`
-    : ` at positions ${firstPosition} to ${lastPosition}`;
+export function listUnsyncedFiles(round: RoundResult): UnsyncedFile[] {
+  const files = round.actions.flatMap(({ effect }) => effect.unsyncedFiles ?? []);
+  return sortPrimaryFirst(
+    round,
+    files.sort((a, b) => b.byteCount - a.byteCount),
+  );
 }
 
-function describeHolders(result: RunResult, round: RoundResult, { kind, count, holders }: RoundAnomaly): string {
-  const pronoun = count === 1 ? "it" : "them";
-  const unread = round.replicas.filter(({ state }) => state !== "compared" && state !== "exempt");
-  const caveat = unread.length
-    ? ` ${capitalize(formatNodes(unread.map(({ node }) => node)))} could not be compared.`
+export const listLostEntries = (round: RoundResult): LostEntry[] =>
+  sortPrimaryFirst(
+    round,
+    round.actions.flatMap(({ effect }) => effect.lostEntries ?? []),
+  );
+
+const lostOperations: Record<LostEntry["operation"], string> = {
+  create: "the creation of",
+  rename: "the rename to",
+  link: "the link to",
+  unlink: "the removal of",
+};
+
+/** Describes the first two of `items` that are on the same node, and counts the rest. Returns nothing for no items. */
+function explainPaths<Item extends { node?: number }>(
+  items: Item[],
+  { label, verb, noun }: { label: string; verb: string; noun: string },
+  describeItem: (item: Item) => string,
+): Statement[] {
+  const node = items[0]?.node;
+  const shownItems = items.filter((item) => item.node === node).slice(0, 2);
+  const otherCount = items.length - shownItems.length;
+  const subject = node === undefined ? "The shared directory" : `Node ${node}`;
+  const rest = otherCount
+    ? ` ${formatCount(otherCount, `more ${noun}`)} in the cluster ${otherCount > 1 ? "were" : "was"} affected too.`
     : "";
-  if (holders.length === 0) {
-    const isEveryReplicaRead = round.replicas.length > 0 && unread.length === 0;
-    return `No node ${isEveryReplicaRead ? "" : "that was read "}holds ${pronoun} ${kind === "corrupted" ? "intact " : ""}now.${caveat}`;
-  }
-  const clauses = [...Map.groupBy(holders, (holder) => holder.count)].map(([heldCount, group]) => {
-    const share = heldCount < count ? `${formatNumber(heldCount)} of them` : count === 1 ? "it" : "all of them";
-    const names = formatList(group.map(({ address }) => formatAddress(result, round, address)));
-    return `${names} ${group.length === 1 ? "holds" : "hold"} ${share}`;
-  });
-  return `${capitalize(clauses.join("; "))} now.${caveat}`;
+  return items.length
+    ? [{ label, text: `${subject} ${verb} ${formatList(shownItems.map(describeItem))}.${rest}` }]
+    : [];
 }
 
-function explainAnomaly(result: RunResult, round: RoundResult, anomaly: RoundAnomaly): Statement[] {
-  const { kind, count, acknowledgements } = anomaly;
-  const intervals = getPrecedingFaults(result, round);
-  const statements = [{ label: capitalize(kind), text: describeAnomaly(result, round, anomaly) }];
-  for (const range of acknowledgements) {
-    const subject = range.address ? formatAddress(result, round, range.address) : "the cluster";
-    const jobs = range.count < count ? `${formatNumber(range.count)} of them` : count === 1 ? "it" : "them";
-    const time = formatAckTime(intervals, range.firstAckedAt, range.lastAckedAt);
-    const text = `${capitalize(subject)} acknowledged ${jobs}${formatPositions(range)}, ${time}.`;
-    statements.push({ label: "Acknowledged", text });
-  }
-  if (kind === "lost" || kind === "diverged" || kind === "corrupted")
-    statements.push({ label: "Copies", text: describeHolders(result, round, anomaly) });
-  return statements;
+function explainCrashSite({ crashPoint, actions }: RoundResult): Statement[] {
+  if (!crashPoint || !actions.some(({ effect }) => effect.isObserved)) return [];
+  const operation = /^(write|sync) /.exec(crashPoint.site)?.[1];
+  const moment = operation ? `while that ${operation} was pending` : "just after that operation";
+  const text = `The ${crashPoint.crash.replace("-", " ")} came at \`${crashPoint.site}\`, ${moment}.`;
+  const crash = actions.find(({ type, effect }) => type === "crash-point" && effect.isObserved);
+  const earlierStop = actions.findLast(
+    ({ type, nodes, injectedAt }) =>
+      ["kill", "terminate", "power-cut"].includes(type) &&
+      crash?.nodes.some((node) => nodes.includes(node)) &&
+      injectedAt < crash.injectedAt,
+  );
+  if (!crash || earlierStop?.revertedAt === undefined) return [{ label: "Crash site", text }];
+  const delay = formatDuration(Math.max(0, crash.injectedAt - earlierStop.revertedAt));
+  const recovery = `That was in recovery, ${delay} after the restart of ${formatNodes(earlierStop.nodes)}.`;
+  return [{ label: "Crash site", text: `${text} ${recovery}` }];
 }
 
-/** Returns no statement if the fault of `round` itself is the cause. */
-function explainCause(result: RunResult, round: RoundResult): Statement[] {
+/** What the faults of `round` did to the nodes' data, and what a finding after them assumes. */
+function explainDisk(round: RoundResult): Statement[] {
+  const effects = round.actions.map(({ effect }) => effect);
+  const wipes = round.actions.filter(({ type }) => (type as string) === "wipe");
+  return [
+    ...explainCrashSite(round),
+    ...explainPaths(
+      listLostEntries(round),
+      { label: "Directory", verb: "lost", noun: "directory change" },
+      ({ operation, path }) => `${lostOperations[operation]} \`${path}\``,
+    ),
+    ...explainPaths(
+      listUnsyncedFiles(round),
+      { label: "Unsynced", verb: "had", noun: "file" },
+      (file) => `${formatCount(file.byteCount, "unsynced byte")} in \`${file.path}\` (${formatSyncAge(file)})`,
+    ),
+    ...effects
+      .flatMap(({ damagedFile }) => damagedFile ?? [])
+      .map(({ node, path, offset }) => ({
+        label: "Damaged",
+        text: `The fault damaged \`${path}\` on node ${node}, at offset ${offset}.`,
+      })),
+    ...wipes.map(({ nodes }) => ({
+      label: "Wiped",
+      text: `${capitalize(formatNodes(nodes))} came back empty, and rejoined under its old identity. Not every system promises to survive that.`,
+    })),
+    ...[...new Set(effects.flatMap(({ assumptions = [] }) => assumptions))].map((text) => ({
+      label: "Assumption",
+      text,
+    })),
+  ];
+}
+
+/** Returns nothing if the fault of `round` itself is the cause. Otherwise it also explains the earliest possible cause. */
+function explainEarlierCause(result: RunResult, round: RoundResult): Statement[] {
   const [first, ...laterRounds] = findCausingRounds(result, round);
   if (first === round) return [];
   const detection = `The anomaly showed only in ${formatRoundReference(round)}`;
   const text = laterRounds.length
     ? `${detection}, and the cause is uncertain: it may be ${formatFaultReference(first)}, or a later fault.`
     : `${detection}, but its cause is ${formatFaultReference(first)}.`;
-  return [{ label: "Cause", text }];
-}
-
-export const formatSyncAge = ({ msSinceSync }: UnsyncedFile): string =>
-  msSinceSync === undefined ? "never synced" : `last synced ${formatDuration(msSinceSync)} earlier`;
-
-/** Lists the files of the primary and of the shared directory before those of followers, and larger files first. */
-export function listUnsyncedFiles({ actions, primary }: RoundResult): UnsyncedFile[] {
-  const isOnFollower = ({ node }: UnsyncedFile): number => Number(node !== undefined && node !== primary);
-  return actions
-    .flatMap(({ effect }) => effect.unsyncedFiles ?? [])
-    .sort((a, b) => isOnFollower(a) - isOnFollower(b) || b.byteCount - a.byteCount);
-}
-
-function describeUnsyncedFiles(files: UnsyncedFile[]): string {
-  const node = files[0]?.node;
-  const shownFiles = files.filter((file) => file.node === node).slice(0, 2);
-  const items = shownFiles.map(
-    (file) => `${formatCount(file.byteCount, "unsynced byte")} in \`${file.path}\` (${formatSyncAge(file)})`,
-  );
-  const otherCount = files.length - shownFiles.length;
-  const rest = otherCount ? ` ${formatCount(otherCount, "more file")} in the cluster had some too.` : "";
-  return `${node === undefined ? "The shared directory" : `Node ${node}`} had ${formatList(items)}.${rest}`;
-}
-
-function explainDisk(round: RoundResult): Statement[] {
-  const { crashPoint, actions } = round;
-  const effects = actions.map(({ effect }) => effect);
-  const statements: Statement[] = [];
-  if (crashPoint && effects.some(({ isObserved }) => isObserved)) {
-    const crash = crashPoint.crash === "kill" ? "The kill" : "The power cut";
-    const operation = /^(write|sync) /.exec(crashPoint.site)?.[1];
-    const outcome = operation ? `while that ${operation} was pending` : "just after that operation";
-    statements.push({ label: "Crash site", text: `${crash} came at \`${crashPoint.site}\`, ${outcome}.` });
-  }
-  const files = listUnsyncedFiles(round);
-  if (files.length) statements.push({ label: "Unsynced", text: describeUnsyncedFiles(files) });
-  for (const { node, path, offset } of effects.flatMap(({ damagedFile }) => damagedFile ?? []))
-    statements.push({ label: "Damaged", text: `The fault damaged \`${path}\` on node ${node}, at offset ${offset}.` });
-  for (const text of new Set(effects.flatMap(({ assumptions = [] }) => assumptions)))
-    statements.push({ label: "Assumption", text });
-  return statements;
+  const details = explainDisk(first).map(({ label, text }) => ({ label, text: `In round ${first.number}: ${text}` }));
+  return [{ label: "Cause", text }, ...details];
 }
 
 /** Returns the details that `round.reason` lacks, or nothing for a round that passed. */
 export function explainRound(result: RunResult, round: RoundResult): Statement[] {
   if (round.verdict === "PASS") return [];
   const statements = round.anomalies.flatMap((anomaly) => explainAnomaly(result, round, anomaly));
-  statements.push(...explainCause(result, round));
   if (round.missing > 0) {
     const text = `${formatCount(round.missing, "acknowledged job")} could not be found while the cluster was not healthy. That is not counted as a loss, since an absent node may have a copy.`;
     statements.push({ label: "Missing", text });
@@ -140,5 +132,11 @@ export function explainRound(result: RunResult, round: RoundResult): Statement[]
   );
   if (overlaps.length)
     statements.push({ label: "Primaries", text: describeOverlaps(overlaps, formatRoundReference(round)) });
-  return [...statements, ...explainDisk(round)];
+  return [...statements, ...explainDisk(round), ...explainEarlierCause(result, round)];
 }
+
+/** The steps and the statements as plain text. Only an assumption keeps its label, since it would read as a fact. */
+export const formatExplanationLines = (result: RunResult, round: RoundResult): string[] => [
+  ...listSequence(result, round).map(({ number, text }) => (number ? `${number}. ${text}` : `   > ${text}`)),
+  ...explainRound(result, round).map(({ label, text }) => (label === "Assumption" ? `${label}: ${text}` : text)),
+];

@@ -22,7 +22,7 @@ import {
   renderTable,
   renderVerdict,
 } from "./page/document.ts";
-import { renderEvidence, renderExplanation } from "./page/evidence.ts";
+import { renderEvidence, renderExplanation, renderSequence } from "./page/evidence.ts";
 import { renderTimeline } from "./page/timeline.ts";
 import type { RoundResult, RunResult } from "./result.ts";
 import { getSummaryFields, summarizeFaults } from "./summary.ts";
@@ -128,7 +128,7 @@ function renderFinding(result: RunResult, round: RoundResult): Markup {
   const { verdict, reason } = round;
   const summary = markup`${renderVerdict(verdict)} in ${describeCause(result, round)}: ${reason}`;
   return markup`<details class="finding ${getVerdictClass(verdict)}"><summary>${summary}</summary>
-${renderExplanation(result, round)}${renderEvidence(result, round, { maxRowCount: 10, maxLogLength: 12_000 })}</details>`;
+${renderSequence(result, round)}${renderExplanation(result, round)}${renderEvidence(result, round, { maxRowCount: 10, maxLogLength: 12_000 })}</details>`;
 }
 
 /** Shows only the first round of each other fault and verdict, so that the page stays small under `--keep-going`. */
@@ -172,8 +172,11 @@ export function renderHtmlReport(result: RunResult): string {
   const checkedRound = round ?? rounds.findLast(({ replicas }) => replicas.length > 0);
   const evidence = checkedRound && renderEvidence(result, checkedRound, { maxRowCount: 200, maxLogLength: 100_000 });
   const [tested, notTested] = [renderTested(result), renderNotTested(result)];
-  const overview = explanation
-    ? markup`<div><h2>What happened</h2>${explanation}${errorList}</div><div>${renderTotals(result)}</div>`
+  const sequence = round && renderSection("sequence", "The steps", renderSequence(result, round));
+  const hasDetails = Boolean(explanation || sequence);
+  // Without a finding to explain, the page opens with what was and was not tested.
+  const overview = hasDetails
+    ? markup`<div>${sequence}${renderSection("explanation", "What happened", explanation)}${errorList}</div><div>${renderTotals(result)}</div>`
     : markup`<div>${errorList}${tested}</div><div>${renderTotals(result)}${notTested}</div>`;
   const body = markup`<header class="${getVerdictClass(verdict)}"><h1>${verdict}</h1><p>${renderHeadline(result)}</p>${renderSystem(result)}</header>
 <main><div id="overview" class="columns ${getVerdictClass(verdict)}">${overview}</div>
@@ -181,7 +184,7 @@ ${result.totals.acked > 0 && renderTimeline(result)}
 ${checkedRound && renderSection("evidence", `Jobs by replica, after ${formatRoundReference(checkedRound)}`, evidence)}
 ${renderOtherFindings(result, round)}
 ${renderSection("rounds", "Rounds", renderRounds(result))}
-${explanation && markup`<div class="columns">${tested}${notTested}</div>`}
+${hasDetails && markup`<div class="columns">${tested}${notTested}</div>`}
 ${renderCommands(result, round)}</main>`;
   return renderDocument(`${verdict}: xce_test soak of ${formatSystem(result)}`, body);
 }

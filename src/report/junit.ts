@@ -1,7 +1,7 @@
 /** junit.xml: a test case for each round. */
 
 import { isFinding, type Verdict } from "../checker/verdict.ts";
-import { explainRound, formatStatement } from "./explanation.ts";
+import { formatExplanationLines } from "./explanation.ts";
 import { formatCrashPoint, formatRoundTitle, sumBy } from "./format.ts";
 import { joinLines, type Markup, markup } from "./markup.ts";
 import type { RoundResult, RunResult } from "./result.ts";
@@ -48,7 +48,7 @@ function createTestCase(result: RunResult, round: RoundResult): TestCase {
     ...round,
     name: `${formatRoundTitle(round)}: ${round.fault}${formatCrashPoint(round)}`,
     durationMs: round.endedAt - round.startedAt,
-    details: [...explainRound(result, round).map(formatStatement), ...idLines],
+    details: [...formatExplanationLines(result, round), ...idLines],
   };
 }
 

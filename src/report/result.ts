@@ -43,6 +43,8 @@ const round = v.object({
   notes: createList(message),
   startedAt: time,
   endedAt: time,
+  /** What the round did, as sentences, each with the time at which it began. */
+  steps: v.optional(createList(v.object({ text: message, at: time }), 10_000)),
   actions: createList(action),
   /** The longest gap between acknowledgements around a fault on the primary. */
   failoverMs: v.optional(time),

@@ -1,6 +1,6 @@
 import { describe, expect, test } from "vitest";
 import { formatResultLines } from "../../src/report/console.ts";
-import { explainRound } from "../../src/report/explanation.ts";
+import { explainRound, formatExplanationLines } from "../../src/report/explanation.ts";
 import { renderJunitReport } from "../../src/report/junit.ts";
 import { formatSummary } from "../../src/report/summary.ts";
 import { findPrimaryOverlaps } from "../../src/report/timing.ts";
@@ -137,8 +137,119 @@ describe("the explanation", () => {
     expect(explainRound(result, result.rounds[0])[1].text).toMatch(/^Node 1 acknowledged them/);
   });
 
+  test("names the directory entries that a power cut lost, the primary's first", () => {
+    const round = createLossRound(1);
+    round.actions[0].effect = {
+      lostEntries: [
+        { node: 2, operation: "create", path: "msgs/2.blk" },
+        { node: 1, operation: "create", path: "msgs/3.blk" },
+        { node: 1, operation: "unlink", path: "msgs/1.blk" },
+      ],
+      assumptions: ["POSIX allows this loss."],
+    };
+    expect(explainLastRound([round]).split("\n").slice(-2)).toEqual([
+      "Node 1 lost the creation of `msgs/3.blk` and the removal of `msgs/1.blk`. 1 more directory change in the cluster was affected too.",
+      "POSIX allows this loss.",
+    ]);
+    const laterRound = createLossRound(2, { anomalies: round.anomalies });
+    expect(explainLastRound([{ ...round, verdict: "PASS" }, laterRound])).toContain("In round 1: POSIX allows");
+  });
+
+  test("names the delete that was undone, and blames the round of the delete and not that of the submit", () => {
+    const [range] = createAnomaly(12_900, 12_950).acknowledgements;
+    const deletes = [
+      { address: range.address, count: 9, firstAckedAt: range.firstAckedAt, lastAckedAt: range.lastAckedAt },
+    ];
+    const jobs = [{ id: "job-0", position: "411", deletedAt: range.firstAckedAt }];
+    const anomalies = [createAnomaly(100, 200, { kind: "resurrected", deletes, jobs })];
+    const lines = explainLastRound([createRound(1), createLossRound(2, { anomalies })]).split("\n");
+    expect(lines.slice(2)).toEqual([
+      "Node 1 acknowledged deleting them, 100 ms to 50 ms before the kill-primary of round 2.",
+      "The delete of `job-0`, at position 411, was acknowledged at 2026-01-01T00:00:12.900Z.",
+    ]);
+  });
+
+  test("names both jobs of a position that was reused", () => {
+    const earlierJob = { id: "job-a", position: "101", ackedAt: originAt + 2000 };
+    const anomaly = createAnomaly(6000, 6100, {
+      kind: "position-reused",
+      earlierJob,
+      jobs: [{ id: "job-b", position: "2" }],
+    });
+    expect(explainLastRound([createLossRound(1, { anomalies: [anomaly] })])).toContain(
+      "`job-a` was acknowledged at position 101. `job-b` was sent after that, and got position 2.",
+    );
+  });
+
+  test("names a node that came back empty", () => {
+    const round = createLossRound(1);
+    expect(explainLastRound([round])).not.toContain("empty");
+    round.actions.push({ ...round.actions[0], type: "wipe" });
+    expect(explainLastRound([round])).toContain("Node 1 came back empty, and rejoined under its old identity.");
+  });
+
+  test("says that a crash came in recovery only if its node had been restarted", () => {
+    const round = createRound(1, { verdict: "LIVENESS", crashPoint: { site: "create snap/#", crash: "kill" } });
+    const crash = { type: "crash-point", nodes: [1], injectedAt: originAt + 5300, effect: { isObserved: true } };
+    round.actions.push(crash);
+    expect(explainLastRound([round])).toBe(
+      "The kill came at `create snap/#`, just after that operation. That was in recovery, 300 ms after the restart of node 1.",
+    );
+    crash.nodes = [2];
+    expect(explainLastRound([round])).not.toContain("recovery");
+  });
+
   test("is empty for a round that passed", () => {
     expect(explainLastRound([createRound(1)])).toBe("");
+  });
+});
+
+describe("the steps", () => {
+  const createSteps = (roundIndex) =>
+    ["Isolate node 1", "Kill node 1"].map((text, index) => ({
+      text,
+      at: originAt + roundIndex * 10_000 + 2000 + index * 1000,
+    }));
+  const formatLastRound = (rounds) => formatExplanationLines(createResult(rounds), rounds.at(-1));
+
+  test("are numbered, with the acknowledgement of the lost jobs between them", () => {
+    expect(formatLastRound([createLossRound(1, { steps: createSteps(0) })]).slice(0, 3)).toEqual([
+      "1. Isolate node 1",
+      "   > Node 1 acknowledged the first of 9 jobs (lost)",
+      "2. Kill node 1",
+    ]);
+    expect(formatLastRound([createRound(1, { steps: createSteps(0) })])).toEqual([]);
+  });
+
+  test("begin with the earliest round that may be the cause", () => {
+    const rounds = [0, 1].map((index) => createRound(index + 1, { steps: createSteps(index) }));
+    rounds.push(createLossRound(3, { steps: createSteps(2), anomalies: [createAnomaly(12_500, 12_600)] }));
+    expect(formatLastRound(rounds).filter((line) => /^\d/.test(line))).toEqual([
+      "1. Isolate node 1 (round 2 begins)",
+      "2. Kill node 1",
+      "3. Isolate node 1 (round 3 begins)",
+      "4. Kill node 1",
+    ]);
+  });
+
+  test("have the history of one job of a queue", () => {
+    const events = [
+      ["delivered", 1100, 1],
+      ["finished", 2100, 1],
+      ["confirmed", 2200, 1],
+      ["delivered", 4000, 2],
+    ].map(([type, offsetMs, worker]) => ({ type, at: originAt + offsetMs, worker }));
+    const jobs = [{ id: "job-0", ackedAt: originAt + 1000, ackedBy: getAddress(1), events }];
+    const anomalies = [createAnomaly(1000, 1000, { kind: "repeated", jobs })];
+    expect(formatLastRound([createLossRound(1, { steps: createSteps(0), anomalies })]).slice(0, 7)).toEqual([
+      "   > Node 1 acknowledged `job-0`",
+      "   > The queue delivered it to worker 1",
+      "1. Isolate node 1",
+      "   > Worker 1 finished it",
+      "   > The queue confirmed its completion to worker 1",
+      "2. Kill node 1",
+      "   > The queue delivered it to worker 2",
+    ]);
   });
 });
 

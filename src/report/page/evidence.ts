@@ -3,10 +3,11 @@
 import type { ReplicaSummary } from "../../checker/check-result.ts";
 import type { NodeLog } from "../../cluster/cluster.ts";
 import { maskSecrets } from "../../platform/secrets.ts";
-import { explainRound, formatSyncAge, listUnsyncedFiles } from "../explanation.ts";
-import { formatAddress, formatNumber } from "../format.ts";
+import { explainRound, formatSyncAge, listLostEntries, listUnsyncedFiles } from "../explanation.ts";
+import { formatAddress, formatDuration, formatNumber } from "../format.ts";
 import { joinLines, type Markup, markup, type Part } from "../markup.ts";
 import type { RoundResult, RunResult } from "../result.ts";
+import { listSequence } from "../sequence.ts";
 import { formatAckTime, getPrecedingFaults } from "../timing.ts";
 import { renderSentence, renderTable } from "./document.ts";
 
@@ -18,8 +19,26 @@ const replicaStates: Record<ReplicaSummary["state"], string> = {
   exempt: "not meant to hold a copy",
 };
 
-const formatExtent = (shownCount: number, count: number): string =>
-  shownCount < count ? `the first ${shownCount} of ${formatNumber(count)}` : String(count);
+/** A collapsed table of the first rows, whose title says how many there are in all. */
+function renderDetails(title: string, headings: string[], rows: Part[][], count: number): Part {
+  const extent = rows.length < count ? `the first ${rows.length} of ${formatNumber(count)}` : count;
+  return (
+    rows.length > 0 &&
+    markup`<details><summary>${title} (${extent})</summary>\n${renderTable(headings, rows)}</details>`
+  );
+}
+
+/** The steps in order, each with its time from the first step. */
+export function renderSequence(result: RunResult, round: RoundResult): Part {
+  const entries = listSequence(result, round);
+  const originAt = entries.find(({ number }) => number)?.at ?? 0;
+  const items = entries.map(({ number, text, at }) => {
+    const offset = `${at < originAt ? "−" : "+"}${formatDuration(Math.abs(at - originAt))}`;
+    const attribute = number ? markup`value="${number}"` : markup`class="jobs"`;
+    return markup`<li ${attribute}><time>${offset}</time>${renderSentence(text)}</li>\n`;
+  });
+  return items.length > 0 && markup`<ol class="sequence">${items}</ol>`;
+}
 
 export function renderExplanation(result: RunResult, round: RoundResult): Part {
   const rows = explainRound(result, round).map(
@@ -39,25 +58,28 @@ function renderReplicas({ replicas, anomalies, verdict }: RoundResult): Part {
   return renderTable(["Replica", "Role", "#Stored", "#Acked, absent", "Address", "Check"], rows);
 }
 
-function renderJobIds(result: RunResult, round: RoundResult, maxCount: number): Markup[] {
+function renderJobIds(result: RunResult, round: RoundResult, maxCount: number): Part[] {
   const intervals = getPrecedingFaults(result, round);
+  const formatTime = (time: number): string => `${new Date(time).toISOString()}, ${formatAckTime(intervals, time)}`;
   return round.anomalies.map(({ kind, count, jobs }) => {
     const rows = jobs
       .slice(0, maxCount)
-      .map(({ id, ackedAt, ackedBy, position }) => [
+      .map(({ id, ackedAt, ackedBy, position, deletedAt }) => [
         markup`<code>${id}</code>`,
         ackedBy && formatAddress(result, round, ackedBy),
         position,
-        ackedAt === undefined ? "never" : `${new Date(ackedAt).toISOString()}, ${formatAckTime(intervals, ackedAt)}`,
+        [
+          ackedAt === undefined ? "never" : formatTime(ackedAt),
+          deletedAt !== undefined && markup`<br>Deleted ${formatTime(deletedAt)}`,
+        ],
       ]);
-    return markup`<details><summary>Ids of the ${kind} jobs (${formatExtent(rows.length, count)})</summary>
-${renderTable(["Job", "Acknowledged by", "Position", "Time"], rows)}</details>`;
+    return renderDetails(`Ids of the ${kind} jobs`, ["Job", "Acknowledged by", "Position", "Time"], rows, count);
   });
 }
 
-function renderUnsyncedFiles(round: RoundResult, maxCount: number): Part {
-  const files = listUnsyncedFiles(round);
-  const rows = files
+function renderDiskEffects(round: RoundResult, maxCount: number): Part[] {
+  const [files, entries] = [listUnsyncedFiles(round), listLostEntries(round)];
+  const fileRows = files
     .slice(0, maxCount)
     .map((file) => [
       file.node ?? "shared",
@@ -65,11 +87,18 @@ function renderUnsyncedFiles(round: RoundResult, maxCount: number): Part {
       formatNumber(file.byteCount),
       formatSyncAge(file),
     ]);
-  return (
-    rows.length > 0 &&
-    markup`<details><summary>Files with unsynced bytes at the fault (${formatExtent(rows.length, files.length)})</summary>
-${renderTable(["Node", "File", "#Bytes", "Sync"], rows)}</details>`
-  );
+  const entryRows = entries
+    .slice(0, maxCount)
+    .map(({ node, operation, path }) => [node ?? "shared", operation, markup`<code>${path}</code>`]);
+  return [
+    renderDetails(
+      "Directory changes that the power cut undid",
+      ["Node", "Operation", "Path"],
+      entryRows,
+      entries.length,
+    ),
+    renderDetails("Files with unsynced bytes at the fault", ["Node", "File", "#Bytes", "Sync"], fileRows, files.length),
+  ];
 }
 
 /** Keeps both ends of a long log, since it starts just before the fault and ends at the check. */
@@ -98,7 +127,7 @@ export function renderEvidence(
 ): Part[] {
   return [
     renderReplicas(round),
-    round.verdict !== "PASS" && renderUnsyncedFiles(round, maxRowCount),
+    round.verdict !== "PASS" && renderDiskEffects(round, maxRowCount),
     ...renderJobIds(result, round, maxRowCount),
     ...renderLogs(round.logs, maxLogLength),
   ];
