@@ -1,7 +1,5 @@
 /** The driver for a cluster that already runs, whose nodes are controlled by the user's commands or function. */
 
-import { once } from "node:events";
-import { connect, type Socket } from "node:net";
 import { parseUrl } from "../backends/registry.ts";
 import { createArgumentMasker, formatProgramName, registerCommandSecrets } from "../platform/secrets.ts";
 import { quoteShellWord } from "../platform/shell.ts";
@@ -16,6 +14,7 @@ import type {
   FaultEffect,
   NodeLog,
 } from "./cluster.ts";
+import { ConnectionProbe } from "./connection-probe.ts";
 import { type NodeCall, runCall, runOnNodes } from "./control-action.ts";
 
 /** A shell command that is given `ACTION NODE HOST PORT`, or a function that does the same. */
@@ -63,8 +62,10 @@ export class ControlCluster implements Cluster {
   readonly settings: Record<string, string>;
   readonly #options: ControlOptions;
   #context!: ClusterContext;
-  /** Under a supervisor, a connection to each victim: only its closing shows a kill that a restart follows at once. */
-  readonly #probeSockets = new Map<string, Socket[]>();
+  /** By action id. Under a supervisor a node may restart before `members` shows it down, so a probe verifies a kill. */
+  readonly #probes = new Map<string, (ConnectionProbe | undefined)[]>();
+  /** The nodes whose latest action was a terminate or a power cut, after which even a supervised node needs `start`. */
+  readonly #haltedNodes = new Set<number>();
 
   constructor(options: ControlOptions) {
     this.#options = options;
@@ -91,22 +92,33 @@ export class ControlCluster implements Cluster {
   }
 
   async inject(action: FaultAction): Promise<void> {
-    const word = action.type === "command" ? action.word : (getWords(action.type)?.[0] as string);
-    if (this.isSupervised && getWords(action.type)?.[1] === "start") await this.#connectProbeSockets(action);
-    await runOnNodes(action.nodes, (node) => this.#createCall(word, node), this.#context, false);
+    const { type, nodes } = action;
+    const word = type === "command" ? action.word : (getWords(type)?.[0] as string);
+    if (this.isSupervised && getWords(type)?.[1] === "start") {
+      if (type !== "kill") for (const { number } of nodes) this.#haltedNodes.add(number);
+      const probes = await Promise.all(nodes.map(({ host, port }) => ConnectionProbe.open(host, port)));
+      this.#closeProbes(getActionId(action));
+      this.#probes.set(getActionId(action), probes);
+    }
+    await runOnNodes(nodes, (node) => this.#createCall(word, node), this.#context, false);
   }
 
   async revert(action: FaultAction): Promise<void> {
+    this.#closeProbes(getActionId(action));
     const word = action.type === "command" ? action.word : (getWords(action.type)?.[1] as string);
     const { commands } = this.#options;
-    // The supervisor starts a killed node, and a second start could race with it.
-    if (this.isSupervised && word === "start" && (action.type === "kill" || (commands && !commands.start))) return;
-    await runOnNodes(action.nodes, (node) => this.#createCall(word, node), this.#context, true);
+    let { nodes } = action;
+    if (this.isSupervised && word === "start") {
+      if (commands && !commands.start) return;
+      // The supervisor starts a killed node, and a second start could race with it.
+      nodes = nodes.filter(({ number }) => this.#haltedNodes.delete(number) || action.type !== "kill");
+    }
+    await runOnNodes(nodes, (node) => this.#createCall(word, node), this.#context, true);
   }
 
   async readEffect(action: FaultAction): Promise<FaultEffect> {
-    const sockets = this.#probeSockets.get(getActionId(action));
-    return sockets ? { isObserved: sockets.every((socket) => socket.destroyed) } : {};
+    const probes = this.#probes.get(getActionId(action));
+    return probes?.every(Boolean) ? { isObserved: probes.every((probe) => probe?.isBroken) } : {};
   }
 
   async readLogs(nodes: ClusterNode[]): Promise<NodeLog[]> {
@@ -120,29 +132,11 @@ export class ControlCluster implements Cluster {
   }
 
   async stop(): Promise<void> {
-    for (const actionId of this.#probeSockets.keys()) this.#closeProbeSockets(actionId);
+    for (const actionId of this.#probes.keys()) this.#closeProbes(actionId);
   }
 
-  #closeProbeSockets(actionId: string): void {
-    for (const socket of this.#probeSockets.get(actionId) ?? []) socket.destroy();
-    this.#probeSockets.delete(actionId);
-  }
-
-  async #connectProbeSockets(action: FaultAction): Promise<void> {
-    const actionId = getActionId(action);
-    this.#closeProbeSockets(actionId);
-    if (action.nodes.some(({ port }) => !port)) return;
-    const sockets = action.nodes.map(({ host, port }) =>
-      connect({ host, port })
-        .on("error", () => {})
-        .resume(),
-    );
-    this.#probeSockets.set(actionId, sockets);
-    const signal = AbortSignal.timeout(2000);
-    // A connection that never opened would pass for one that the kill broke.
-    await Promise.all(sockets.map((socket) => once(socket, "connect", { signal }))).catch(() =>
-      this.#closeProbeSockets(actionId),
-    );
+  #closeProbes(actionId: string): void {
+    for (const probe of this.#probes.get(actionId) ?? []) probe?.close();
   }
 
   #createShellCall(command: string, label: string, { number, host, port }: ClusterNode): NodeCall {

@@ -18,14 +18,19 @@ export interface ProcessInfo {
 
 export type ProcessIdentity = Pick<ProcessInfo, "pid" | "started">;
 
+/** The text of `/proc/PID/NAME`, or "" if the process has ended. */
+export function readProcessFile(pid: number, name: string): string {
+  try {
+    return readFileSync(`/proc/${pid}/${name}`, "latin1");
+  } catch {
+    return "";
+  }
+}
+
 /** Describes a process, unless it has ended. */
 export function inspectProcess(pid: number): ProcessInfo | undefined {
-  let stat: string;
-  try {
-    stat = readFileSync(`/proc/${pid}/stat`, "latin1");
-  } catch {
-    return undefined;
-  }
+  const stat = readProcessFile(pid, "stat");
+  if (!stat) return undefined;
   const end = stat.lastIndexOf(")");
   const fields = stat.slice(end + 2).split(" ");
   // A zombie's other threads hold its sockets and locks until they too have gone.
@@ -61,13 +66,8 @@ export function signalProcess(target: ProcessIdentity, signal: NodeJS.Signals): 
 export const getTagCommand = (tag: number): string[] => ["prlimit", `--locks=${tag}:`];
 
 /** NaN for a process that has no tag, or has ended. */
-export function readProcessTag(pid: number): number {
-  try {
-    return Number(/^Max file locks +(\d+)/m.exec(readFileSync(`/proc/${pid}/limits`, "latin1"))?.[1]);
-  } catch {
-    return Number.NaN;
-  }
-}
+export const readProcessTag = (pid: number): number =>
+  Number(/^Max file locks +(\d+)/m.exec(readProcessFile(pid, "limits"))?.[1]);
 
 export const listProcesses = (): ProcessInfo[] =>
   readdirSync("/proc").flatMap((name) => (/^\d/.test(name) && inspectProcess(Number(name))) || []);

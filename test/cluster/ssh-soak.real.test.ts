@@ -71,7 +71,11 @@ test("with the runit recipe, a supervised kill passes, and the binary is copied 
   expect(refusal.reason).toMatch(/install xce_test .* on the PATH of the host, because the host is Linux s390x/);
   await hosts.runInside("rm /run/bin/uname");
 
+  const createOldFiles = "touch -d '8 days ago' xce_test-old notes; touch -d '2 days ago' xce_test-recent";
+  await hosts.runInside(`mkdir -p /run/root/.cache/xce_test && cd /run/root/.cache/xce_test && ${createOldFiles}`);
   expect(await hosts.runSoak("kill-primary", compiledBinary)).toMatchObject({ verdict: "PASS" });
+  const removal = await hosts.runInside("cd /run/root/.cache/xce_test; rm notes xce_test-recent && ! ls xce_test-old");
+  expect(removal.code, "only the copy that was unused for a week is deleted").toBe(0);
   const copies = await describeCopies();
   expect(copies).toMatch(/^\d+ 700\n$/);
   expect(await hosts.runSoak("cold-restart", compiledBinary)).toMatchObject({ verdict: "PASS" });

@@ -156,3 +156,71 @@ test("a login other than root needs sudo for kill and nft, and nothing else", as
   for (const type of ["isolate", "pause"]) await cluster.revert({ type, nodes: [node1] });
   expect([await hosts.readState(1), await hosts.canReach(1, "10.78.0.2")]).toEqual(["S", true]);
 });
+
+/** Node 1's server is a manager. `launch` starts a second process, which listens on the node's port. */
+async function startManagedListener(launch) {
+  const hosts = await startSshHosts();
+  // sshd is a listener that every host has.
+  const listen = "$(command -v sshd) -D -f /run/sshd_config -o ListenAddress=10.78.0.$NODE:2379";
+  await hosts.installServer(`${launch(`sh -c "echo \\$\\$ >listener; exec ${listen}"`)}; exec sleep 600`);
+  await hosts.startOnNodes("./run");
+  const readListenerState = async (number = 1) =>
+    (await hosts.runInside(`cut -d' ' -f3 /proc/$(cat /run/node${number}/listener)/stat`)).out.trim();
+  const countListeners = async () => (await hosts.runInside("ip netns exec node1 ss -Hltn sport 2379 | wc -l")).out;
+  const waitForListener = () => expect.poll(countListeners, pollOptions).toBe("1\n");
+  await waitForListener();
+  return { hosts, readListenerState, waitForListener };
+}
+
+test("a pause and a kill reach a listener that has left the server's tree, and no other node's", async () => {
+  const { hosts, readListenerState, waitForListener } = await startManagedListener((listen) => `setsid -f ${listen}`);
+  const cluster = await startDriver(hosts, {}, {}, [node1]);
+  const pause = { type: "pause", nodes: [node1] };
+  for (const type of ["kill", "terminate"]) {
+    await cluster.inject(pause);
+    expect([await readListenerState(), await cluster.readEffect(pause)]).toEqual(["T", { isObserved: true }]);
+    const stop = { type, nodes: [node1] };
+    await cluster.inject(stop);
+    expect([await readListenerState(), await readListenerState(2)]).toEqual([expect.stringMatching(/^Z?$/), "S"]);
+    expect(await cluster.readEffect(stop)).toEqual({ isObserved: true });
+    await cluster.revert(stop);
+    await waitForListener();
+    await expect.poll(() => Promise.all([hosts.readState(1), readListenerState()]), pollOptions).toEqual(["S", "S"]);
+    await cluster.revert(pause);
+  }
+});
+
+test("a listener that another program runs is not signalled, and the action then does not count as observed", async () => {
+  const { hosts, readListenerState } = await startManagedListener((listen) => `setsid -f timeout 600 ${listen}`);
+  const cluster = await startDriver(hosts, {}, {}, [node1]);
+  for (const type of ["pause", "kill"]) {
+    await cluster.inject({ type, nodes: [node1] });
+    expect([await readListenerState(), await cluster.readEffect({ type, nodes: [node1] })]).toEqual(["S", {}]);
+  }
+});
+
+test("a login other than root finds another user's listener through sudo ss", async () => {
+  const { hosts, readListenerState } = await startManagedListener((listen) => `setsid -f ${listen}`);
+  const pause = { type: "pause", nodes: [node1] };
+  for (const [commands, state, effect] of [
+    ["/usr/bin/kill", "S", {}],
+    ["/usr/bin/kill, /usr/bin/ss -ltnp", "T", { isObserved: true }],
+  ]) {
+    await hosts.runInside(`printf 'Defaults !fqdn\\nadmin ALL=NOPASSWD: ${commands}\\n' >/run/sudoers`);
+    const cluster = await startDriver(hosts, { command: `${hosts.sshCommand} -l admin` }, {}, [node1], ["pause"]);
+    await cluster.inject(pause);
+    expect([await readListenerState(), await cluster.readEffect(pause)]).toEqual([state, effect]);
+    await cluster.revert(pause);
+  }
+});
+
+test("a secret setting is in no command line of serverVersion, and is masked before an error is cut short", async () => {
+  const hosts = await startIdleServers();
+  const settings = { DB_PASSWORD: `opening-${"x".repeat(500)}` };
+  const serverVersion = "echo $(printf %s $DB_PASSWORD | wc -c) $(cat /proc/[0-9]*/cmdline | grep -ac 'opening[-]')";
+  const ssh = { pid: "true", start: "echo $DB_PASSWORD; exit 5" };
+  const cluster = createDriver(hosts, ssh, { settings, serverVersion });
+  const context = { timeoutMs: 20_000, signal: new AbortController().signal, writeTranscript() {} };
+  expect((await cluster.start(context)).serverVersion).toBe("508 0");
+  await expect(cluster.revert({ type: "kill", nodes: [node1] })).rejects.toThrow(/its log ends: \[secret\]$/);
+});

@@ -6,41 +6,36 @@ import { Status } from "../../platform/status.ts";
 import { formatLastLines } from "../../platform/text.ts";
 import { describeNetwork } from "./network.ts";
 import { pauseServer, renewPause, resumeServer, watchLease } from "./pause.ts";
-import {
-  findServer,
-  listServerTree,
-  type NodeContext,
-  runAsRoot,
-  runShell,
-  signalTree,
-  startServer,
-  stopServer,
-} from "./server.ts";
+import * as server from "./server.ts";
 
-const maxLogBytes = 32 * 1024;
+const maxOutputBytes = 32 * 1024;
 
+/** What the driver can call. Each operation gets a `NodeContext` first. */
 const operations = {
-  describeNetwork: async (_: NodeContext) => describeNetwork(),
-  async checkServer(context: NodeContext): Promise<void> {
-    const tree = await listServerTree(context);
-    await signalTree(() => tree, 0);
-  },
-  findServer,
-  stopServer,
-  startServer,
+  describeNetwork: (_: server.NodeContext) => describeNetwork(),
+  findServer: server.findServer,
+  stopServer: server.stopServer,
+  startServer: server.startServer,
   pauseServer,
   renewPause,
   resumeServer,
-  async runNft(_: NodeContext, script: string): Promise<string> {
-    const { status, stdout, stderr } = await runAsRoot(["nft", script]);
+  /** Throws unless a server is running and this login may signal it. */
+  async checkServer(context: server.NodeContext): Promise<void> {
+    const { processes } = await server.findTargets(context);
+    await server.signalTree(() => processes, 0);
+  },
+  async runNft(_: server.NodeContext, script: string): Promise<string> {
+    const { status, stdout, stderr } = await server.runSystemProgram(["nft", script]);
     if (status === 0) return stdout;
     throw new Error(`nft failed; it needs nftables, and a root login or "sudo nft": ${formatLastLines(stderr)}`);
   },
-  async readLog(context: NodeContext, command: string): Promise<string> {
-    const log = Buffer.from((await runShell(context, `exec 2>&1\n${command}`)).stdout);
-    return log.length > maxLogBytes
-      ? log.toString("utf8", log.indexOf(10, log.length - maxLogBytes) + 1 || log.length)
-      : log.toString();
+  /** Runs a shell command, and returns the whole lines in the last 32 KiB of its stdout and stderr. */
+  async readOutput(context: server.NodeContext, command: string): Promise<{ status: number; text: string }> {
+    const { status, stdout } = await server.runShell(context, `exec 2>&1\n${command}`);
+    const bytes = Buffer.from(stdout);
+    const excessBytes = bytes.length - maxOutputBytes;
+    const offset = excessBytes > 0 ? bytes.indexOf("\n", excessBytes) + 1 || bytes.length : 0;
+    return { status, text: bytes.toString("utf8", offset) };
   },
 };
 

@@ -1,9 +1,9 @@
-/** Renews a fault that expires on its nodes, and knows whether it ever lapsed. */
+/** Keeps renewing a pause or a packet filter, which its nodes would otherwise end after a timeout. */
 
 import { setTimeout as sleep } from "node:timers/promises";
 
 export interface Lease {
-  /** By a clock that also runs while this process is suspended, as the node's does. */
+  /** Whether a renewal came too late. Time for which this process was suspended counts, as it does on the node. */
   isExpired(): boolean;
   /** Resolves when no renewal is in flight, so that none can follow a revert. */
   release(): Promise<void>;
@@ -19,7 +19,7 @@ export async function acquireLease(durationMs: number, inject: Request, renew: R
   async function renewUntilReleased(): Promise<void> {
     for (;;) {
       await sleep(durationMs / 5, undefined, { signal: controller.signal });
-      // A lapsed fault is not injected again, which would hide the gap.
+      // An expired fault is not injected again, because that would hide that it was interrupted.
       if (isExpired()) return;
       const sentAt = performance.now();
       const [{ status }] = await Promise.allSettled([renew()]);

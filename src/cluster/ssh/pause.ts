@@ -1,4 +1,4 @@
-/** Runs on a node: a pause that a watchdog process ends unless its lease file is renewed. */
+/** Runs on a node: pauses the server. A watchdog process resumes it unless the soak keeps renewing a lease file. */
 
 import { type ChildProcess, spawn } from "node:child_process";
 import { once } from "node:events";
@@ -8,7 +8,7 @@ import { writeStdout } from "../../platform/output.ts";
 import { type ProcessIdentity, pauseProcessTree } from "../../platform/processes.ts";
 import { self } from "../../platform/runtime.ts";
 import { trapSignals } from "../../platform/signals.ts";
-import { getStatePath, listServerTree, listTree, type NodeContext, signalTree } from "./server.ts";
+import { findTargets, getStatePath, listTree, type NodeContext, signalTree } from "./server.ts";
 
 interface Lease {
   processes: ProcessIdentity[];
@@ -20,7 +20,7 @@ const readLease = (path: string): Lease | undefined =>
 
 const watchdogs = new Map<string, ChildProcess>();
 
-/** Resolves once the watchdog runs, in a session of its own, which outlives this process and its ssh connection. */
+/** Resolves once the watchdog runs. It has a session of its own, so it outlives this process and the ssh connection. */
 async function startWatchdog(leasePath: string): Promise<void> {
   const [program, ...args] = [...self, "node", "--watch", leasePath];
   const watchdog = spawn(program, args, { detached: true, stdio: ["ignore", "pipe", "ignore"] });
@@ -30,15 +30,17 @@ async function startWatchdog(leasePath: string): Promise<void> {
   if (!Buffer.isBuffer(output)) throw new Error("the watchdog that ends the pause did not start");
 }
 
-export async function pauseServer(context: NodeContext, actionId: string, durationMs: number): Promise<void> {
+/** Resolves to whether the process that clients talk to is known to be among the paused ones. */
+export async function pauseServer(context: NodeContext, actionId: string, durationMs: number): Promise<boolean> {
   const leasePath = getStatePath(context, actionId);
-  const processes = await listServerTree(context);
+  const { processes, hasEveryListener } = await findTargets(context);
   writeFileSync(leasePath, JSON.stringify({ processes, durationMs } satisfies Lease));
   await startWatchdog(leasePath);
   await pauseProcessTree(() => listTree(processes), signalTree);
+  return hasEveryListener;
 }
 
-/** Throws when the lease has expired. */
+/** Throws if the lease has expired, since the watchdog has then deleted its file. */
 export async function renewPause(context: NodeContext, actionId: string): Promise<void> {
   const leasePath = getStatePath(context, actionId);
   utimesSync(leasePath, new Date(), new Date());

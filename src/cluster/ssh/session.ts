@@ -11,12 +11,10 @@ import { createArgumentMasker } from "../../platform/secrets.ts";
 import { quoteShellWord } from "../../platform/shell.ts";
 import { getErrorMessage } from "../../platform/status.ts";
 import { formatExcerpt, formatLastLines } from "../../platform/text.ts";
+import type { Operations } from "./command.ts";
 
 const sshOptions = ["BatchMode=yes", "ConnectTimeout=10", "ServerAliveInterval=2"].flatMap((option) => ["-o", option]);
 const copyTimeoutMs = 600_000;
-
-/** `NodeClient` types each operation. */
-type NodeConnection = RpcClient<Record<string, (...args: unknown[]) => unknown>>;
 
 let binaryHash: string | undefined;
 
@@ -26,10 +24,10 @@ export class SshSession {
   readonly #workingDirectory: string;
   readonly #maskArguments: (output: string) => string;
   #remoteProgram?: Promise<string>;
-  #connection?: NodeConnection;
+  #connection?: RpcClient<Operations>;
 
   constructor(command: string, host: string, workingDirectory = ".") {
-    // The host may come from the cluster's own answer, and ssh substitutes it into a ProxyCommand.
+    // `host` may come from the cluster's list of members, and ssh substitutes it into a ProxyCommand's shell command.
     if (!/^[\w:][\w.:-]*$/.test(host)) throw new Error(`"${formatExcerpt(host)}" is not a host name for ssh`);
     this.#command = command.trim();
     this.#host = host;
@@ -37,7 +35,7 @@ export class SshSession {
     this.#maskArguments = createArgumentMasker(command);
   }
 
-  /** `script` is one line, so that any login shell passes it to sh. */
+  /** The command that runs `script` on the host. `script` must be one line, or some login shells would not pass it to sh. */
   #buildArgv(script: string, inputPath?: string): string[] {
     const redirection = inputPath ? ` <${quoteShellWord(inputPath)}` : "";
     const local = `cd ${quoteShellWord(this.#workingDirectory)} && ${this.#command} "$@"${redirection}`;
@@ -45,7 +43,7 @@ export class SshSession {
   }
 
   /** Resolves to the stdout of `script`, which runs in a connection of its own. */
-  async runScript(script: string, timeoutMs: number, inputPath?: string): Promise<string> {
+  async #runScript(script: string, timeoutMs: number, inputPath?: string): Promise<string> {
     const signal = AbortSignal.timeout(timeoutMs);
     const { status, stdout, stderr } = await runCommand(this.#buildArgv(script, inputPath), { signal }).catch(
       (error) => {
@@ -56,12 +54,12 @@ export class SshSession {
     throw new Error(`ssh exited with status ${status}: ${formatLastLines(this.#maskArguments(stderr))}`);
   }
 
-  /** Resolves to the shell word that names xce_test on the host. */
+  /** Copies this binary to the host if necessary, and resolves to the shell word that runs xce_test there. */
   async #installProgram(): Promise<string> {
     if (isCompiled) binaryHash ??= createHash("sha256").update(readFileSync(process.execPath)).digest("hex");
     const path = `"$HOME/.cache/xce_test/xce_test-${binaryHash?.slice(0, 16)}"`;
-    const probe = `uname -sm; (${path} --version || xce_test --version | sed s/^/PATH:/) 2>/dev/null`;
-    const [platform = "", version] = (await this.runScript(probe, 30_000)).trim().split("\n");
+    const probe = `uname -sm; (touch -c ${path}; ${path} --version || xce_test --version | sed s/^/PATH:/) 2>/dev/null`;
+    const [platform = "", version] = (await this.#runScript(probe, 30_000)).trim().split("\n");
     if (!/^\w+ \w+$/.test(platform))
       throw new Error(`the login prints "${formatExcerpt(platform)}"; it must print nothing for a command`);
     if (version === manifest.version) return path;
@@ -75,8 +73,10 @@ export class SshSession {
         'chmod 700 "$file.$$"',
         '"$file.$$" --version',
         'mv "$file.$$" "$file"',
+        // Each use touches a copy, so this deletes those of builds that no soak has used for a week.
+        `{ find "$(dirname "$file")" -maxdepth 1 -type f -name 'xce_test-*' -mtime +6 -delete || true; }`,
       ];
-      const copyError = await this.runScript(steps.join(" && "), copyTimeoutMs, process.execPath).then(
+      const copyError = await this.#runScript(steps.join(" && "), copyTimeoutMs, process.execPath).then(
         () => undefined,
         getErrorMessage,
       );
@@ -91,20 +91,20 @@ export class SshSession {
     );
   }
 
-  /** Connects again if the last connection has ended. A call that times out ends it. */
-  async call(method: string, args: unknown[], timeoutMs: number): Promise<unknown> {
+  /** Connects first, if there is no open connection. A call that times out closes the connection. */
+  async call(method: keyof Operations, args: unknown[], timeoutMs: number): Promise<unknown> {
     this.#remoteProgram ??= this.#installProgram();
     const program = await this.#remoteProgram.catch((error) => {
       this.#remoteProgram = undefined;
       throw error;
     });
-    if (!this.#connection || this.#connection.signal.aborted)
+    if (!this.#connection || this.#connection.closeError)
       this.#connection = new RpcClient("ssh", this.#buildArgv(`exec ${program} node`), {
         filterStderr: this.#maskArguments,
       });
     const connection = this.#connection;
     const timer = setTimeout(() => connection.abort(`did not answer within ${timeoutMs} ms`), timeoutMs);
-    return connection.call(method, ...args).finally(() => clearTimeout(timer));
+    return connection.call(method, ...(args as [never])).finally(() => clearTimeout(timer));
   }
 
   close(): void {
