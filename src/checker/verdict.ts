@@ -1,4 +1,4 @@
-/** The verdict that follows from a run's steps. Nothing here reads a cluster, a clock, a file or a message's wording. */
+/** The verdict that follows from a run's phases. Nothing here reads a cluster, a clock, a file or a message's wording. */
 
 import { Status } from "../platform/status.ts";
 
@@ -14,12 +14,12 @@ export const verdicts = {
 
 export type Verdict = keyof typeof verdicts;
 
-export type Step =
+export type Phase =
   /** The cluster is healthy before a fault. */
   | "health"
   /** It acknowledges jobs. */
   | "load"
-  /** The fault is injected, and its effect verified. */
+  /** The round's steps run: faults are injected, and their effects verified. */
   | "fault"
   | "revert"
   /** A primary serves once the fault is reverted. */
@@ -33,8 +33,8 @@ export type Step =
   /** The runner itself: its files, its children, a signal. */
   | "soak";
 
-export interface StepOutcome {
-  step: Step;
+export interface PhaseOutcome {
+  phase: Phase;
   /** An exit code. Anything outside the status table is a crash. */
   status: number;
   detail: string;
@@ -45,22 +45,21 @@ export interface VerdictWithReason {
   reason: string;
 }
 
-function computeStepVerdict({ step, status }: StepOutcome, isClusterHealthy: boolean): Verdict {
+function computePhaseVerdict({ phase, status }: PhaseOutcome, isClusterHealthy: boolean): Verdict {
   if (status === Status.ok) return "PASS";
-  if (status === Status.unavailable) return step === "recover" || step === "rejoin" ? "LIVENESS" : "INCONCLUSIVE";
-  if (step === "fault" && status === Status.liveness) return "LIVENESS";
-  if (step === "fault" && status === Status.inconsistent) return "INCONSISTENT";
-  if (step === "recover" && status === Status.liveness) return "LIVENESS";
+  if (status === Status.unavailable) return phase === "recover" || phase === "rejoin" ? "LIVENESS" : "INCONCLUSIVE";
+  if (status === Status.liveness && ["fault", "recover"].includes(phase)) return "LIVENESS";
+  if (phase === "fault" && status === Status.inconsistent) return "INCONSISTENT";
   // A node that has not rejoined may be the one that holds the missing jobs.
-  if (step === "check" && status === Status.untrue) return isClusterHealthy ? "DATA LOSS" : "INCONCLUSIVE";
-  if (step === "check" && status === Status.inconsistent) return isClusterHealthy ? "INCONSISTENT" : "INCONCLUSIVE";
-  if (step === "recount" && status === Status.untrue) return "INCONCLUSIVE";
+  if (phase === "check" && status === Status.untrue) return isClusterHealthy ? "DATA LOSS" : "INCONCLUSIVE";
+  if (phase === "check" && status === Status.inconsistent) return isClusterHealthy ? "INCONSISTENT" : "INCONCLUSIVE";
+  if (phase === "recount" && status === Status.untrue) return "INCONCLUSIVE";
   return "ERROR";
 }
 
 const severityOrder = Object.keys(verdicts);
 
-/** Of equals, the earliest. */
+/** If several candidates have the same severity, returns the first. */
 export const getMostSevere = (candidates: VerdictWithReason[]): VerdictWithReason =>
   candidates.reduce(
     (worst, { verdict, reason }) =>
@@ -68,34 +67,34 @@ export const getMostSevere = (candidates: VerdictWithReason[]): VerdictWithReaso
     { verdict: "PASS", reason: "" },
   );
 
-/** Whether the verdict says something of the cluster, and not of the soak. */
+/** Whether the verdict blames the cluster. ERROR and INCONCLUSIVE describe the soak itself. */
 export const isFinding = (verdict: Verdict): boolean =>
   verdict === "DATA LOSS" || verdict === "INCONSISTENT" || verdict === "LIVENESS";
 
-const requiredSteps: Step[] = ["health", "load", "fault", "revert", "rejoin", "check"];
+const requiredPhases: Phase[] = ["health", "load", "fault", "revert", "rejoin", "check"];
 
-/** The cluster was healthy at the last wait for that, and no fault has been injected since. */
-export function isHealthy(outcomes: StepOutcome[]): boolean {
-  const last = outcomes.findLast(({ step }) => step === "health" || step === "rejoin" || step === "fault");
-  return last?.step !== "fault" && last?.status === Status.ok;
+/** Whether the last wait for health succeeded, and no fault has been injected since. */
+export function isHealthy(outcomes: PhaseOutcome[]): boolean {
+  const last = outcomes.findLast(({ phase }) => phase === "health" || phase === "rejoin" || phase === "fault");
+  return last?.phase !== "fault" && last?.status === Status.ok;
 }
 
-export function computeRoundVerdict(outcomes: StepOutcome[]): VerdictWithReason {
+export function computeRoundVerdict(outcomes: PhaseOutcome[]): VerdictWithReason {
   const candidates = outcomes.map(
     (outcome, index): VerdictWithReason => ({
-      verdict: computeStepVerdict(outcome, isHealthy(outcomes.slice(0, index))),
+      verdict: computePhaseVerdict(outcome, isHealthy(outcomes.slice(0, index))),
       reason: outcome.detail,
     }),
   );
-  const skipped = requiredSteps.find((step) => !outcomes.some((outcome) => outcome.step === step));
-  if (skipped) candidates.push({ verdict: "INCONCLUSIVE", reason: `the round ended before its ${skipped} step` });
+  const skipped = requiredPhases.find((phase) => !outcomes.some((outcome) => outcome.phase === phase));
+  if (skipped) candidates.push({ verdict: "INCONCLUSIVE", reason: `the round ended before its ${skipped} phase` });
   return getMostSevere(candidates);
 }
 
 export interface RunHistory {
-  rounds: { outcomes: StepOutcome[] }[];
+  rounds: { outcomes: PhaseOutcome[] }[];
   /** What failed outside any round. */
-  runErrors: StepOutcome[];
+  runErrors: PhaseOutcome[];
   /** Every planned round ran. */
   isComplete: boolean;
 }
@@ -103,7 +102,7 @@ export interface RunHistory {
 export function computeRunVerdict({ rounds, runErrors, isComplete }: RunHistory): VerdictWithReason {
   const candidates = [
     ...rounds.map(({ outcomes }) => computeRoundVerdict(outcomes)),
-    ...runErrors.map((outcome) => ({ verdict: computeStepVerdict(outcome, false), reason: outcome.detail })),
+    ...runErrors.map((outcome) => ({ verdict: computePhaseVerdict(outcome, false), reason: outcome.detail })),
   ];
   if (!isComplete || rounds.length === 0)
     candidates.push({ verdict: "INCONCLUSIVE", reason: "the soak stopped early" });

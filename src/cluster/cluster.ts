@@ -2,6 +2,7 @@
 
 import type { ClusterUrl } from "../client/url.ts";
 import type { DiskActionParameters, DiskEffect, SiteCount } from "../disk/actions.ts";
+import type { FaultDefinition } from "../faults/catalog.ts";
 
 /** A member of the cluster under test. */
 export interface ClusterNode {
@@ -111,6 +112,8 @@ export interface Cluster {
   /** Where it is known before `start`. */
   readonly nodeCount?: number;
   readonly settings: Record<string, string>;
+  /** The faults that the cluster file defines. */
+  readonly faults?: Record<string, FaultDefinition>;
   /** The names of the cluster file's `maintenance` commands. */
   readonly maintenanceNames?: string[];
   /** The cluster file's `variants`: named values of settings that make a server's rare work frequent. */

@@ -55,8 +55,16 @@ async function createSandbox(
 
 /** It starts nothing, and changes nothing. */
 export async function createCluster(definition: ClusterDefinition, options: ClusterOptions): Promise<Cluster> {
-  const { name, directory } = definition;
   const file = parseClusterFile(definition, options.isSupervised);
+  return Object.assign(await createDriver(definition, file, options), { faults: file.faults });
+}
+
+async function createDriver(
+  definition: ClusterDefinition,
+  file: ClusterFile,
+  options: ClusterOptions,
+): Promise<Cluster> {
+  const { name, directory } = definition;
   const settings = resolveSettings(name, file, options.settings);
   const missingPrograms = listMissingPrograms(file, settings, directory);
   if (missingPrograms.length > 0)

@@ -1,6 +1,8 @@
 /** The keys of a cluster file. Every YAML scalar arrives as a string, so `no` and `3.10` stay as they were typed. */
 
 import * as v from "valibot";
+import { builtInFaults, findFaultGroup } from "../faults/catalog.ts";
+import { isActionStep, stepsSchema } from "../faults/step.ts";
 import { registerCommandSecrets, registerSecretVariables } from "../platform/secrets.ts";
 import { suggestWord } from "../platform/values.ts";
 
@@ -57,12 +59,38 @@ const defineInteger = (max: number, unit = "an integer") =>
     v.transform(Number),
   );
 
+const booleanFlag = v.optional(
+  v.pipe(
+    v.picklist(["true", "false"], "must be true or false"),
+    v.transform((value) => value === "true"),
+  ),
+  "false",
+);
+
+const faultName = v.pipe(
+  entryName,
+  v.toLowerCase(),
+  v.check(
+    (name) => !Object.hasOwn(builtInFaults, name) && !findFaultGroup(name),
+    "is a built-in fault or group; choose another name",
+  ),
+);
+const fault = defineObject({
+  description: v.optional(text, ""),
+  forEachNode: booleanFlag,
+  steps: v.pipe(
+    stepsSchema,
+    v.check((steps) => steps.some(isActionStep), "must have at least one action"),
+  ),
+});
+
 const commonEntries = {
   version: v.literal("1", "must be 1; a later version needs a later xce_test"),
   url: nonEmptyText,
   requires: v.optional(defineRecord(nonEmptyText, nonEmptyText), {}),
   settings: v.optional(defineRecord(settingName, text), {}),
   env: v.optional(defineRecord(variableName, text), {}),
+  faults: v.optional(defineRecord(faultName, fault), {}),
 };
 
 export const sandboxSchema = defineObject(
@@ -93,16 +121,7 @@ export const sandboxSchema = defineObject(
   " in a file without ssh or control",
 );
 
-const externalEntries = {
-  ...commonEntries,
-  supervised: v.optional(
-    v.pipe(
-      v.picklist(["true", "false"], "must be true or false"),
-      v.transform((value) => value === "true"),
-    ),
-    "false",
-  ),
-};
+const externalEntries = { ...commonEntries, supervised: booleanFlag };
 
 export const sshSchema = defineObject(
   {

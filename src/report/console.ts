@@ -3,7 +3,7 @@
 import { join } from "node:path";
 import { isatty } from "node:tty";
 import { type ColorName, getColor } from "consola/utils";
-import { isFinding, type Step, type Verdict } from "../checker/verdict.ts";
+import { isFinding, type Phase, type Verdict } from "../checker/verdict.ts";
 import { log } from "../platform/log.ts";
 import { writeStdout } from "../platform/output.ts";
 import { wrapForTerminal } from "../platform/terminal.ts";
@@ -21,7 +21,9 @@ export interface Progress {
   /** The time that is left of `--duration`. It is zero or negative without that flag, and once the time is up. */
   remainingMs: number;
   fault: string;
-  step: Step;
+  phase: Phase;
+  /** What the start of the cluster is waiting for, where the driver knows. */
+  awaited?: string;
   acked: number;
 }
 
@@ -34,7 +36,7 @@ const verdictColors: Record<Verdict, ColorName> = {
   PASS: "green",
 };
 
-const stepDescriptions: Record<Step, string> = {
+const phaseDescriptions: Record<Phase, string> = {
   health: "waiting for health",
   load: "submitting",
   fault: "injecting the fault",
@@ -77,6 +79,8 @@ export function formatResultLines(result: RunResult, hasReport: boolean): string
   const names = notTested.filter((name) => !name.startsWith("crash-point "));
   if (names.length < notTested.length) names.push(formatCount(notTested.length - names.length, "crash site"));
   if (names.length) lines.push(`not tested: ${names.join(", ")}`);
+  if (result.verdict === "PASS" && result.notSelected?.length)
+    lines.push(`not selected: ${result.notSelected.join(", ")}`);
   lines.push(...result.advice);
   // If the cluster never acknowledged a job, the cause is in its logs, of which the reason quotes only a few lines.
   if (result.cluster.driver === "sandbox" && result.totals.acked === 0)
@@ -111,18 +115,19 @@ export class ConsoleReporter {
   }
 
   /** Redraws one line at a terminal until `showResult`. */
-  showProgress(getProgress: () => Progress): void {
+  showProgress(getProgress: () => Promise<Progress>): void {
     if (!this.#isTerminal || this.#isSilent) return;
-    let [previousActivity, stepStartedAt] = ["", 0];
-    this.#progressTimer = setInterval(() => {
-      const { roundNumber, roundCount, remainingMs, fault, step, acked } = getProgress();
+    let [previousActivity, phaseStartedAt] = ["", 0];
+    this.#progressTimer = setInterval(async () => {
+      const { roundNumber, roundCount, remainingMs, fault, phase, awaited, acked } = await getProgress();
+      if (!this.#progressTimer) return;
       const isClosingRestart = roundCount !== undefined && roundNumber > roundCount;
       const title = isClosingRestart
         ? "closing restart"
         : `round ${roundNumber}${roundCount ? ` of ${roundCount}` : ""}`;
-      const activity = `${roundNumber > 0 ? `${title}: ${fault}: ` : ""}${stepDescriptions[step]}`;
-      if (activity !== previousActivity) [previousActivity, stepStartedAt] = [activity, performance.now()];
-      const seconds = Math.round((performance.now() - stepStartedAt) / 1000);
+      const activity = `${roundNumber > 0 ? `${title}: ${fault}: ` : ""}${awaited ? `waiting for ${awaited}` : phaseDescriptions[phase]}`;
+      if (activity !== previousActivity) [previousActivity, phaseStartedAt] = [activity, performance.now()];
+      const seconds = Math.round((performance.now() - phaseStartedAt) / 1000);
       const remaining = remainingMs > 0 ? `, ${formatDuration(remainingMs)} to go` : "";
       // With wrapping switched off, the line can be erased on a terminal of any width.
       this.#write(`${eraseLine}\x1b[?7l${escapeLine(activity)} (${seconds} s), ${acked} acked${remaining}\x1b[?7h`);
@@ -149,6 +154,7 @@ export class ConsoleReporter {
 
   async showResult(result: RunResult, { hasReport }: { hasReport: boolean }): Promise<void> {
     clearInterval(this.#progressTimer);
+    this.#progressTimer = undefined;
     for (const line of formatResultLines(result, hasReport)) this.#writeLine(formatConsoleLine(line, result));
     await this.#pendingWrites;
     // If stdout is redirected, the user may see only stderr, so the reason for an ERROR goes there too.

@@ -33,7 +33,7 @@ function describeReadError(path: string, error: unknown): string {
   const [issue] = error.issues;
   const field = getDotPath(issue) ?? "its top level";
   if (field === "version" && typeof issue.input === "number" && issue.input > 1)
-    return `${path} has format version ${issue.input}, and this xce_test reads version 1; upgrade xce_test`;
+    return `${path} has format version ${issue.input}, which is newer than this xce_test reads; upgrade xce_test`;
   const problem = issue.input === undefined ? "is missing" : `is invalid: expected ${issue.expected ?? issue.type}`;
   return `${path} is not in xce_test's format: ${formatExcerpt(field)} ${problem}`;
 }

@@ -108,7 +108,13 @@ const resultSchema = v.object({
   notTested: createList(text, 10_000),
   /** A sentence for each entry of `notTested`. */
   notTestedReasons: v.record(text, message),
-  crashSites: createList(v.object({ site: text, isTested: v.boolean() }), 10_000),
+  /** The built-in faults and groups that `--faults` did not select. */
+  notSelected: v.optional(createList(text)),
+  /** `triggers` says what the nodes were doing when they reached the site: `load`, `recovery` or `maintenance NAME`. */
+  crashSites: createList(
+    v.object({ site: text, isTested: v.boolean(), triggers: v.optional(createList(text)) }),
+    10_000,
+  ),
   /** Each node's role as `members` reported it, whenever it changed. */
   roleChanges: createList(
     v.object({ at: time, node: nodeNumber, role: v.picklist(["primary", "follower", "starting", "down"]) }),

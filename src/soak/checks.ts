@@ -1,25 +1,27 @@
-/** The checks at the end of a round. Each one's status is its verdict; its JSON only fills the result. */
+/** The check at the end of a round. The status of `expect-acked` is the verdict, and its JSON only fills the result. */
 
-import { existsSync, renameSync, rmSync } from "node:fs";
+import { existsSync, readFileSync, rmSync } from "node:fs";
 import type { CheckResult } from "../checker/check-result.ts";
 import { getDefaultTimeoutMs } from "../client/client.ts";
 import { Failure, Status } from "../platform/status.ts";
 import { formatCount, formatDuration } from "../report/format.ts";
-import type { RoundResult } from "../report/result.ts";
+import type { CommandRecord } from "../script/json.ts";
 import { quoteScriptWord } from "../script/words.ts";
-import { assertListIsComplete } from "./adapter-controls.ts";
+import { assertListIsComplete } from "./adapter-self-test.ts";
 import type { RunContext } from "./context.ts";
+import { filterEvents } from "./events.ts";
+import type { Phases } from "./phases.ts";
 import type { Scope } from "./scope.ts";
 import { assertSuccess } from "./script-process.ts";
 
-const maxRetiredScopeChecks = 20;
+const maxPurgedScopeChecks = 20;
 
 /** A server that has just restarted can take longer to read a large scope than to answer a submit. */
-const getReadTimeoutMs = ({ plan, timeoutMs }: RunContext): number =>
-  plan.options.timeout ?? Math.min(timeoutMs, 30_000);
+export const getReadTimeoutMs = ({ options, electTimeoutMs }: RunContext): number =>
+  options.timeout ?? Math.min(electTimeoutMs, 30_000);
 
-function describeFailure({ plan }: RunContext, result: CheckResult | undefined, error = ""): string {
-  const duration = formatDuration(plan.options.settle);
+function describeFailure({ options }: RunContext, { result, error = "" }: CommandRecord<CheckResult>): string {
+  const duration = formatDuration(options.settle);
   const findings = result?.anomalies.map(({ kind, count }) =>
     kind === "lost"
       ? `${count} of ${result.checked} acknowledged jobs stayed missing for ${duration}`
@@ -28,96 +30,89 @@ function describeFailure({ plan }: RunContext, result: CheckResult | undefined, 
   return findings?.join("; ") || error;
 }
 
-function recordAnomalies({ nodeTable }: RunContext, round: RoundResult, { anomalies }: CheckResult): void {
-  for (const anomaly of anomalies) {
-    const nodes = anomaly.addresses.map((address) => nodeTable.getNumber(address));
-    round.anomalies.push({ ...anomaly, nodes: nodes.filter(Boolean).sort() });
-  }
-}
-
-function recordCounts(
-  { nodeTable, notTested }: RunContext,
-  round: RoundResult,
-  result: CheckResult,
-  isHealthy: boolean,
-): void {
-  round.checked = result.checked;
-  round.lagged = result.lagged;
-  round[isHealthy ? "lost" : "missing"] = result.anomalies.find(({ kind }) => kind === "lost")?.count ?? 0;
-  round.replicas = result.replicas.map((replica) => ({ ...replica, node: nodeTable.getNumber(replica.address) }));
-  round.notes.push(...result.notes);
-  if (result.lagged) round.notes.push(`${result.lagged} jobs were missing at first, and then appeared`);
-  if (round.missing) {
-    round.notes.push(
-      `${round.missing} acknowledged jobs are missing (see missing.txt); the cluster was not healthy, so they are not called lost`,
-    );
-  }
-  if (isHealthy) for (const [name, reason] of Object.entries(result.notTested)) notTested.set(name, reason);
-}
-
-async function checkScope(context: RunContext, scope: Scope, round: RoundResult, isHealthy: boolean): Promise<void> {
-  const { plan, output, signal } = context;
+async function runExpectAcked(
+  { output, signal }: RunContext,
+  scope: Scope,
+  flags: string,
+  timeoutMs: number,
+): Promise<CommandRecord<CheckResult> & { missingIds: Set<string> }> {
   const idsPath = output.getPath("check.tmp");
-  const flags = `${isHealthy ? "--full " : ""}--settle ${plan.options.settle} --lost ${quoteScriptWord(idsPath)}`;
-  const requestTimeoutMs = isHealthy
-    ? getReadTimeoutMs(context)
-    : (plan.options.timeout ?? getDefaultTimeoutMs(scope.url));
-  const line = `expect-acked ${flags} ${quoteScriptWord(scope.journalPath)}`;
-  const { status, result, error } = await scope.runCheck<CheckResult>(line, requestTimeoutMs, signal);
-  if (isHealthy && scope.url.system.isAdapter && (status === Status.untrue || status === Status.inconsistent)) {
-    await assertListIsComplete(context).catch((controlError) => {
-      rmSync(idsPath, { force: true });
-      throw controlError;
-    });
-  }
-  if (result && isHealthy) recordAnomalies(context, round, result);
-  if (result && scope === context.scope) recordCounts(context, round, result, isHealthy);
-  if (existsSync(idsPath)) {
-    // With --keep-going, a later loss gets a file of its own.
-    const lostName = existsSync(output.getPath("lost.txt")) ? `lost-${round.number}.txt` : "lost.txt";
-    renameSync(idsPath, output.getPath(isHealthy ? lostName : "missing.txt"));
-  }
-  if (status) throw new Failure(status as Status, describeFailure(context, result, error));
+  const line = `expect-acked ${flags} --lost ${quoteScriptWord(idsPath)} ${quoteScriptWord(scope.journalPath)}`;
+  const record = await scope.runCheck<CheckResult>(line, timeoutMs, signal);
+  const ids = existsSync(idsPath) ? readFileSync(idsPath, "utf8").split("\n").filter(Boolean) : [];
+  rmSync(idsPath, { force: true });
+  return { ...record, missingIds: new Set(ids) };
 }
 
-/** Each round also checks the scope that was purged last, and the last round the earlier ones too. */
-export async function checkReplicas(
+function writeMissingIds({ output }: RunContext, ids: Set<string>, isConclusive: boolean): void {
+  // With --keep-going, a later loss gets a file of its own.
+  const roundNumber = filterEvents(output.events, "round").length;
+  const lostName = existsSync(output.getPath("lost.txt")) ? `lost-${roundNumber}.txt` : "lost.txt";
+  output.writeFile(isConclusive ? lostName : "missing.txt", `${[...ids].join("\n")}\n`);
+}
+
+async function checkScope(
   context: RunContext,
-  round: RoundResult,
+  scope: Scope,
   isHealthy: boolean,
-  isLastRound: boolean,
+  missingIds: Set<string>,
 ): Promise<void> {
-  const retiredScopes = isHealthy ? context.retiredScopes.slice(isLastRound ? -maxRetiredScopeChecks : -1) : [];
-  for (const scope of [context.scope, ...retiredScopes]) await checkScope(context, scope, round, isHealthy);
-}
+  const { options, output, nodeTable } = context;
+  const timeoutMs = isHealthy ? getReadTimeoutMs(context) : (options.timeout ?? getDefaultTimeoutMs(scope.url));
+  const record = await runExpectAcked(
+    context,
+    scope,
+    `${isHealthy ? "--full " : ""}--settle ${options.settle}`,
+    timeoutMs,
+  );
+  const { status, result } = record;
+  const isPurgedScope = scope !== context.scope;
+  for (const id of record.missingIds) missingIds.add(id);
 
-async function countJobs(context: RunContext): Promise<number> {
-  const { scope, signal } = context;
-  await using script = scope.startScript(["--timeout", String(getReadTimeoutMs(context))]);
-  const record = await scope.runIn<{ actual: number }>(script, "expect-jobs 0", signal);
-  return (record.status === Status.untrue && record.result ? record.result : assertSuccess(record)).actual;
-}
-
-/** Submits the last job before the closing restart, and resolves to the count with it. */
-export async function submitLastJob(context: RunContext): Promise<number> {
-  const { scope, signal, statistics } = context;
-  scope.mayHoldJobs = true;
-  statistics.synchronizeClock();
-  await using script = scope.startWriter();
-  for (let attempt = 1; ; attempt++) {
-    const record = await scope.runIn(script, "jobsub", signal);
-    // One bad reply or late election is no reason to leave the restart untested.
-    if (record.status === Status.unavailable && attempt < 3) continue;
-    assertSuccess(record);
-    return countJobs(context);
+  // An incomplete list can only make a job seem absent, so any other anomaly stands without the self-test.
+  const dependsOnAbsence = result?.anomalies.some(({ kind }) => kind === "lost" || kind === "diverged");
+  const listMissingIds = async (): Promise<Set<string>> => {
+    const recheck = await runExpectAcked(context, scope, "--settle 0", timeoutMs);
+    if (recheck.status !== Status.untrue) assertSuccess(recheck);
+    return recheck.missingIds;
+  };
+  let isConclusive = false;
+  try {
+    if (isHealthy && dependsOnAbsence && scope.url.system.isAdapter)
+      await assertListIsComplete(context, record.missingIds, listMissingIds);
+    isConclusive = isHealthy;
+  } finally {
+    if (record.missingIds.size > 0) writeMissingIds(context, record.missingIds, isConclusive);
+    if (result) {
+      const addresses = [
+        ...result.replicas.map(({ address }) => address),
+        ...result.anomalies.flatMap((anomaly) => anomaly.addresses),
+      ];
+      const nodes = Object.fromEntries(addresses.map((address) => [address, nodeTable.getNumber(address)]));
+      output.writeEvent({ type: "check", result, nodes, isConclusive, isPurgedScope });
+    }
   }
+  if (status) throw new Failure(status as Status, describeFailure(context, record));
 }
 
-export async function recountJobs(context: RunContext, expectedCount: number, notes: string[]): Promise<void> {
-  const count = await countJobs(context);
-  const change = `from ${expectedCount} to ${count}`;
-  if (count < expectedCount)
-    throw new Failure(Status.untrue, `the count shrank ${change}, though no acknowledged job is missing`);
-  // A submit whose outcome was unknown may be applied late.
-  if (count > expectedCount) notes.push(`the count grew ${change}`);
+/**
+ * Checks the current scope and the one that was purged last. The last round checks the earlier purged scopes too.
+ * Resolves to the ids of the acknowledged jobs that are missing.
+ */
+export async function checkJobs(context: RunContext, phases: Phases, isLastRound: boolean): Promise<Set<string>> {
+  const { statistics, cluster, scope, purgedScopes } = context;
+  const missingIds = new Set<string>();
+  if (statistics.update().ackedInScope === 0) return missingIds;
+  const { isHealthy } = phases;
+  const scopes = [scope, ...(isHealthy ? purgedScopes.slice(isLastRound ? -maxPurgedScopeChecks : -1) : [])];
+  await phases.run("check", async () => {
+    // `listExits` throws if the driver or its file system has failed. That is an ERROR, whatever the check finds.
+    await cluster.listExits?.();
+    try {
+      for (const checkedScope of scopes) await checkScope(context, checkedScope, isHealthy, missingIds);
+    } finally {
+      await cluster.listExits?.();
+    }
+  });
+  return missingIds;
 }

@@ -6,14 +6,25 @@ import type { Cluster, ClusterConnection } from "../cluster/cluster.ts";
 import { writeStderr, writeStdout } from "../platform/output.ts";
 import { getErrorMessage, getMaxSeverity, getStatus, Status } from "../platform/status.ts";
 import { escapeLine, escapeLines } from "../platform/text.ts";
-import { OutputDirectory, type RunEvent } from "./output-directory.ts";
+import { filterEvents, type SavedEvent } from "./events.ts";
+import { OutputDirectory } from "./output-directory.ts";
 import { createPlannedCluster, getElectTimeoutMs } from "./plan.ts";
 import { readEvents, readPlan, refuseWithoutConsent } from "./saved-run.ts";
 import { assertSuccess, ScriptProcess } from "./script-process.ts";
 
-type EventOf<Type extends RunEvent["type"]> = Extract<RunEvent, { type: Type }>;
+type EventOf<Type extends SavedEvent["type"]> = Extract<SavedEvent, { type: Type }>;
 
 const { signal } = new AbortController();
+
+function listPendingInjections(events: SavedEvent[]): EventOf<"inject">[] {
+  const injections = new Map(filterEvents(events, "inject").map((event) => [event.id, event]));
+  for (const { id, nodes } of filterEvents(events, "reverted")) {
+    const action = injections.get(id)?.revert;
+    if (nodes && action) action.nodes = action.nodes.filter(({ number }) => !nodes.includes(number));
+    else injections.delete(id);
+  }
+  return [...injections.values()];
+}
 
 async function revertInjection(cluster: Cluster, { fault, revert }: EventOf<"inject">): Promise<string> {
   if (!revert) throw new Error(`${fault} is reverted by a function of the soak's script; revert it by hand`);
@@ -46,15 +57,9 @@ async function cleanUp(directory: string, hasConsent: boolean): Promise<number> 
     return Status.ok;
   }
   const events = readEvents(directory);
-  const finished = new Set(
-    events.map((event) => (event.type === "reverted" ? event.id : event.type === "purged" && event.scope)),
-  );
-  const injections = events.filter(
-    (event): event is EventOf<"inject"> => event.type === "inject" && !finished.has(event.id),
-  );
-  const scopes = events.filter(
-    (event): event is EventOf<"scope"> => event.type === "scope" && !finished.has(event.scope),
-  );
+  const injections = listPendingInjections(events);
+  const purgedScopes = new Set(filterEvents(events, "purged").map(({ scope }) => scope));
+  const scopes = filterEvents(events, "scope").filter(({ scope }) => !purgedScopes.has(scope));
   if (injections.length + scopes.length === 0) {
     await writeStdout("nothing to clean up: every fault was reverted, and every scope purged");
     return Status.ok;
@@ -62,7 +67,7 @@ async function cleanUp(directory: string, hasConsent: boolean): Promise<number> 
 
   const output = new OutputDirectory(directory);
   let status: Status = Status.ok;
-  const attempt = async (work: Promise<string>, doneEvent: RunEvent): Promise<void> => {
+  const attempt = async (work: Promise<string>, doneEvent: SavedEvent): Promise<void> => {
     try {
       await writeStdout(escapeLine(await work));
       output.writeEvent(doneEvent);
@@ -74,13 +79,12 @@ async function cleanUp(directory: string, hasConsent: boolean): Promise<number> 
   const actionTypes = injections.flatMap(({ revert }) => revert?.type ?? []);
   try {
     const context = {
-      timeoutMs: getElectTimeoutMs(plan),
+      timeoutMs: getElectTimeoutMs(plan, cluster),
       actionTypes,
       signal,
       writeTranscript: output.writeTranscript,
     };
     const connection = await cluster.start(context);
-    context.timeoutMs = getElectTimeoutMs(plan, connection.url.system);
     for (const event of injections.toReversed())
       await attempt(revertInjection(cluster, event), { type: "reverted", id: event.id });
     for (const event of scopes) {

@@ -75,10 +75,17 @@ export const soakCommand = defineCommand({
   async run({ args }): Promise<number> {
     const { cluster, masters, control, supervised, defect, duration, out, json } = args;
     const { exitCode } = await soak({
-      ...{ cluster, masters, control, supervised, defect, duration, out, json },
+      cluster,
+      masters,
+      control,
+      supervised,
+      defect,
+      duration,
+      out,
+      json,
       set: parseAssignments("--set", args.set as unknown as string[]),
       upgrade: parseAssignments("--upgrade", args.upgrade as unknown as string[]),
-      faults: args.faults?.split(",") as FaultName[] | undefined,
+      faults: args.faults as FaultName | undefined,
       crashAt: args["crash-at"],
       keepGoing: args["keep-going"],
       ...Object.fromEntries(Object.keys(numericOptions).map((name) => [name, args[getFlagName(name)]])),

@@ -2,10 +2,10 @@
 
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Member } from "../client/backend.ts";
-import { ignoreUnavailable } from "../faults/effects.ts";
-import { Failure, Status } from "../platform/status.ts";
+import { Failure, getStatus, Status } from "../platform/status.ts";
 import { rejectOnAbort, waitUntil } from "../platform/wait.ts";
 import { listMembers, listNodes, NodeExitError, type RunContext, waitUntilHealthy } from "./context.ts";
+import { ignoreUnavailable } from "./effects.ts";
 import { assertSuccess } from "./script-process.ts";
 
 /** Patroni records a standby as fit for promotion two seconds after it has named it. */
@@ -21,7 +21,7 @@ const formatStandbys = (members: Member[] = []): string =>
 
 /** In synchronous mode no node may be promoted until the primary has a synchronous standby again. */
 async function waitForStandbys(context: RunContext): Promise<void> {
-  const { synchronousStandbys: previous, timeoutMs, signal } = context;
+  const { synchronousStandbys: previous, electTimeoutMs: timeoutMs, signal } = context;
   if (previous === undefined) return;
   let current = "";
   const hasStandbys = async (): Promise<boolean> => {
@@ -37,41 +37,43 @@ async function waitForStandbys(context: RunContext): Promise<void> {
 
 /** A fault on a degraded cluster would take away its quorum, and make the soak the cause of the outage. */
 export async function checkHealth(context: RunContext): Promise<void> {
-  await (context.description ? waitUntilHealthy(context) : checkFirstHealth(context));
+  await (context.isPrepared ? waitUntilHealthy(context) : checkFirstHealth(context));
   await waitForStandbys(context);
   await rejectOnAbort(Promise.resolve(context.cluster.waitUntilReady?.()), context.signal);
 }
 
 async function checkFirstHealth(context: RunContext): Promise<void> {
-  // Also before the wait, which would never end if the member that the URL omits were the primary.
+  // This is checked before the wait too, which would time out if the member that the URL omits were the primary.
   if (!context.cluster.isOwned) await verifyMembers(context).catch(ignoreUnavailable);
-  await waitUntilHealthy(context).catch((error) => {
-    throw error instanceof NodeExitError
-      ? new Failure(Status.failed, `the cluster did not start: ${error.message}`)
-      : error;
+  const { cluster, electTimeoutMs } = context;
+  await waitUntilHealthy(context, Math.max(electTimeoutMs, cluster.startTimeoutMs ?? 0)).catch(async (error) => {
+    if (error instanceof NodeExitError) throw new Failure(Status.failed, `the cluster did not start: ${error.message}`);
+    const awaited =
+      getStatus(error) === Status.unavailable && (await cluster.describeStartup?.().catch(() => undefined));
+    throw awaited ? new Failure(Status.unavailable, `${error.message}; still waiting for ${awaited}`) : error;
   });
   const nodes = await listNodes(context);
   const { version } = await verifyMembers(context);
   await context.cluster.prepareNodes?.(nodes);
   await context.cluster.syncDisks?.();
-  context.description = { version };
+  context.output.writeEvent({ type: "cluster", cluster: { version, nodes: context.nodeTable.addresses } });
+  context.isPrepared = true;
 }
 
-/** Runs `wait`, and restarts, once, each node that exits meanwhile. */
-export async function restartExitedNodes(
-  context: RunContext,
-  wait: () => Promise<unknown>,
-  notes: string[],
-): Promise<void> {
-  const restarted = new Set<number | undefined>([undefined]);
+/** Runs `wait`. A node that exits meanwhile is started again, but only once, and `wait` then runs again. */
+export async function restartExitedNodes(context: RunContext, wait: () => Promise<unknown>): Promise<void> {
+  const restartedNodes = new Set<number>();
   for (;;) {
     try {
       return void (await wait());
     } catch (error) {
-      if (!(error instanceof NodeExitError) || error.exits.some(({ node }) => restarted.has(node))) throw error;
-      for (const { node } of error.exits) restarted.add(node);
-      notes.push(`restarted after the disk error: ${error.message}`);
-      await context.cluster.revert({ type: "kill", nodes: context.nodeTable.getNodes([...restarted]) });
+      if (!(error instanceof NodeExitError)) throw error;
+      // Node 0 stands for a service, which is never restarted.
+      const numbers = error.exits.map(({ node = 0 }) => node);
+      if (numbers.some((number) => number === 0 || restartedNodes.has(number))) throw error;
+      for (const number of numbers) restartedNodes.add(number);
+      context.output.writeEvent({ type: "note", text: `started again after its exit: ${error.message}` });
+      await context.cluster.revert({ type: "kill", nodes: context.nodeTable.getNodes(numbers) });
     }
   }
 }

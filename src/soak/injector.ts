@@ -1,204 +1,245 @@
 /** Injects a round's actions, records each before it happens, and reverts whatever is left in place. */
 
 import type { ClusterNode, FaultAction, FaultEffect } from "../cluster/cluster.ts";
+import { parseControlWord } from "../cluster/control.ts";
 import { runOnNodes } from "../cluster/control-action.ts";
-import { parseControlWord } from "../faults/custom.ts";
-import type { Action, Fault, Injection, Scene } from "../faults/fault.ts";
-import { getEpochMs } from "../platform/clock.ts";
+import { type ActiveFault, RoundState } from "../faults/state.ts";
+import { actionRules, type FaultKind } from "../faults/step.ts";
 import { quoteShellWord } from "../platform/shell.ts";
 import { Failure, getErrorMessage, Status } from "../platform/status.ts";
 import { waitUntil } from "../platform/wait.ts";
-import type { ActionResult } from "../report/result.ts";
 import { listNodes, type RunContext, waitForPrimary } from "./context.ts";
+import type { Action, Fault } from "./custom-fault.ts";
+import type { Scene } from "./effects.ts";
 
-interface ActionSteps {
-  nodes: ClusterNode[];
-  /** Absent where a script's function does the work. */
+interface InjectionRequest {
+  /** Absent for an action that leaves nothing in place. */
+  kind?: FaultKind;
+  targets: ClusterNode[];
+  /** Absent where a function of a zx script does the work. */
   action?: FaultAction;
+  /** What `xce_test cleanup` reverts. */
   revertAction?: FaultAction;
   inject(): Promise<void>;
-  revert(): Promise<void>;
+  revert(targets: ClusterNode[]): Promise<void>;
 }
 
-const supervisedKillTimeoutMs = 2000;
-export const killActionTypes = ["kill", "terminate", "power-cut"];
+export interface Injection extends ActiveFault, Pick<InjectionRequest, "action" | "targets" | "revert"> {
+  id: number;
+  scene: Scene;
+  effect: FaultEffect;
+  /** A target was stopped when the action was injected. */
+  wasStopped: boolean;
+  /** Its revert has been attempted on all of its nodes, or it is to stay in place. */
+  isFinished?: boolean;
+}
+
+const effectTimeoutMs = 2000;
 let lastInjectionId = 0;
 
+const getNumbers = (nodes: ClusterNode[]): number[] => nodes.map(({ number }) => number);
+
 export class Injector {
-  readonly actions: ActionResult[] = [];
-  /** When the first action on the primary began, and when it was in place. */
-  primaryFault?: { startedAt: number; action: ActionResult };
+  readonly state: RoundState<Injection>;
   readonly #context: RunContext;
   readonly #faultName: string;
-  readonly #getTakeover: (victims: ClusterNode[]) => Scene["takeover"];
-  readonly #pendingReverts: (() => Promise<void>)[] = [];
-  readonly #effectReaders: (() => Promise<FaultEffect>)[] = [];
-  /** Ends with the fault step, so that a user's `confirm` that is still running can start nothing more. */
+  /** Set once the steps have ended, so that a user's `confirm` that is still running can start nothing more. */
   #isClosed = false;
-  #injecting?: Promise<unknown>;
+  #pendingCall?: Promise<unknown>;
   #polls?: Scene["duringStrike"];
 
-  constructor(context: RunContext, faultName: string, getTakeover: (victims: ClusterNode[]) => Scene["takeover"]) {
+  constructor(context: RunContext, faultName: string) {
     this.#context = context;
     this.#faultName = faultName;
-    this.#getTakeover = getTakeover;
+    this.state = new RoundState(getNumbers(context.nodeTable.getNodes()));
   }
 
-  /** A victim that is restarted before a slow injection returns may have its role back, as if nothing had happened. */
+  /** A node that is restarted before a slow injection returns may have its role back, so polls meanwhile are kept. */
   readonly recordPoll = (nodes?: ClusterNode[]): void => void this.#polls?.push(nodes);
 
-  /** Every node is dead by an action that is still in place. */
-  isEveryNodeDown(nodeCount: number): boolean {
-    const { isSupervised } = this.#context.cluster;
-    const isOutage = ({ type, nodes, revertedAt }: ActionResult): boolean =>
-      killActionTypes.includes(type) && nodes.length === nodeCount && !revertedAt;
-    return !isSupervised && this.actions.some(isOutage);
+  injectAction(action: FaultAction, targets: ClusterNode[], kind?: FaultKind): Promise<Injection> {
+    const { cluster } = this.#context;
+    const revert = async (nodes: ClusterNode[]): Promise<void> => {
+      // Damaged data is restored while its node is stopped.
+      const isRunning = this.state.listFaults("stop").length === 0;
+      if (kind === "damage" && isRunning) await cluster.inject({ type: "kill", nodes });
+      await cluster.revert(kind === "stop" ? { ...action, nodes } : action);
+      if (kind === "damage" && isRunning) await cluster.revert({ type: "kill", nodes });
+    };
+    const inject = (): Promise<void> => cluster.inject(action);
+    return this.#inject({ kind, targets, action, revertAction: action, inject, revert });
   }
 
-  readonly inject = (action: FaultAction): Promise<Injection> => {
-    const { cluster } = this.#context;
-    const steps = { inject: () => cluster.inject(action), revert: () => cluster.revert(action) };
-    return this.#injectSteps({ nodes: action.nodes, action, revertAction: action, ...steps });
-  };
-
-  readonly injectCustom = ({ strike, undo }: Fault, nodes: ClusterNode[]): Promise<Injection> => {
-    const parseAction = (step: Action): FaultAction | undefined =>
-      typeof step === "string" ? parseControlWord(step, nodes).action : undefined;
+  injectCustom({ strike, undo }: Fault, targets: ClusterNode[]): Promise<Injection> {
+    const { cluster, output, electTimeoutMs: timeoutMs, signal } = this.#context;
+    const parseAction = (word: Action): FaultAction | undefined =>
+      typeof word === "string" ? parseControlWord(word, targets).action : undefined;
+    const runWord = (word: Action, action: FaultAction | undefined, isUndo: boolean): Promise<void> => {
+      if (typeof word === "string") {
+        const isRevert = action?.type === "command" ? isUndo : parseControlWord(word, targets).isRevert;
+        return cluster[isRevert ? "revert" : "inject"](action as FaultAction);
+      }
+      const createCall = (node: ClusterNode) => ({
+        label: `(the script's function ${word.name}, on node ${node.number})`,
+        run: () => word(node),
+      });
+      return runOnNodes(targets, createCall, { timeoutMs, signal, writeTranscript: output.writeTranscript }, isUndo);
+    };
     const action = parseAction(strike);
+    // Nothing is known of any other action, so its nodes count as running but unavailable, as under a network fault.
+    const kind = Object.values(actionRules).find(({ type }) => type && type === action?.type)?.injects ?? "network";
     // `start` reverts a power cut as it does a kill, and a driver may need to know which it was.
-    const revertAction =
-      undo === "start" && action && killActionTypes.includes(action.type) ? action : parseAction(undo);
-    const inject = (): Promise<void> => this.#runStep(strike, nodes, action, false);
-    return this.#injectSteps({
-      nodes,
+    const revertAction = undo === "start" && kind === "stop" ? action : parseAction(undo);
+    const inject = (): Promise<void> => runWord(strike, action, false);
+    return this.#inject({
+      kind,
+      targets,
       action,
       revertAction,
       inject,
-      revert: () => this.#runStep(undo, nodes, revertAction, true),
+      revert: () => runWord(undo, revertAction, true),
     });
-  };
-
-  /** A pause or a partition over ssh expires when the soak cannot renew it, and then explains no missing takeover. */
-  async assertNotExpired(): Promise<void> {
-    for (const readEffect of this.#effectReaders) {
-      if ((await readEffect()).isObserved !== false) continue;
-      throw new Failure(Status.unavailable, "the fault was no longer in effect when the wait for a takeover ended");
-    }
   }
 
-  /** Last first. One that fails does not stop the others. */
-  async revertAll(): Promise<void> {
+  async #inject({ kind, targets, action, revertAction, inject, revert }: InjectionRequest): Promise<Injection> {
+    const { output, cluster, signal } = this.#context;
+    const id = ++lastInjectionId;
+    const nodes = getNumbers(targets);
+    signal.throwIfAborted();
+    if (this.#isClosed) throw new Error("the round has ended");
+    const injection: Injection = {
+      id,
+      kind: kind ?? "armed",
+      nodes,
+      targets,
+      action,
+      revert,
+      effect: {},
+      wasStopped: nodes.some((node) => this.state.getNodeState(node) === "stopped"),
+      scene: this.#createScene(targets),
+    };
+    output.writeEvent({ type: "inject", id, fault: this.#faultName, revert: revertAction });
+    output.writeTranscript(`injecting ${this.#formatLabel(injection)}; to revert it: ${this.#formatCleanupCommand()}`);
+    output.throwIfFailed();
+    output.writeEvent({
+      type: "action",
+      id,
+      action: action?.type ?? "custom",
+      nodes: getNumbers(action?.nodes ?? targets),
+    });
+    this.state.addFault(injection);
+    injection.scene.takeover = this.getTakeover(injection);
+
+    this.#polls = injection.scene.duringStrike;
+    this.#pendingCall = inject();
+    await this.#pendingCall.finally(() => {
+      this.#polls = undefined;
+    });
+    output.writeEvent({ type: "injected", id });
+    output.writeTranscript(`injected ${this.#formatLabel(injection)}`);
+
+    const isOnlyFault = injection.scene.takeover !== "optional" && this.state.listFaults().length === 1;
+    const isAwaited = action?.type === "isolate" ? isOnlyFault : kind === "stop" && cluster.isSupervised;
+    const { isObserved } = await this.waitForEffect(injection, isAwaited ? effectTimeoutMs : 0);
+    // On a cluster that someone else runs, an undeclared supervisor may restart a node, which only `members` shows.
+    const mayBeUndone = kind === "stop" && !cluster.isOwned && !cluster.isSupervised;
+    // A filter counts no packet where another fault has already stopped them.
+    const isShadowed = kind === "network" && isObserved === false && (!isOnlyFault || action?.type !== "isolate");
+    injection.scene.isEffectVerified = isShadowed || (isObserved && !mayBeUndone);
+    if (!kind) await this.revert(injection);
+    return injection;
+  }
+
+  /** Whether another node can replace the targets, and whether it must: no other node may have a fault. */
+  getTakeover({ nodes }: ActiveFault): Scene["takeover"] {
+    const { state } = this;
+    if (!state.hasQuorum(Boolean(this.#context.scope.url.system.needsMajority))) return "impossible";
+    const hasOtherTargets = state.listFaults().some((fault) => fault.nodes.some((node) => !nodes.includes(node)));
+    return hasOtherTargets ? "optional" : "required";
+  }
+
+  /** Polls the driver until it has observed the effect or cannot tell, for at most `timeoutMs` or until `isOver`. */
+  async waitForEffect(injection: Injection, timeoutMs: number, isOver = (): boolean => false): Promise<FaultEffect> {
+    const { cluster, signal, output } = this.#context;
+    const { id, action } = injection;
+    if (!action) return {};
+    const isSettled = async (): Promise<boolean> => {
+      injection.effect = await cluster.readEffect(action);
+      return injection.effect.isObserved !== false || signal.aborted || isOver();
+    };
+    await waitUntil(isSettled, timeoutMs, 20);
+    output.writeEvent({ type: "effect", id, effect: injection.effect });
+    return injection.effect;
+  }
+
+  /** Disarms a crash point. If it was reached, the injection stays in place as a stop of the nodes that crashed. */
+  async disarmCrashPoint(injection: Injection): Promise<void> {
+    const { cluster, nodeTable } = this.#context;
+    await injection.revert(injection.targets);
+    const { crashedNodes = [] } = await this.waitForEffect(injection, 0);
+    injection.kind = "stop";
+    injection.nodes = crashedNodes;
+    injection.targets = nodeTable.getNodes(crashedNodes);
+    injection.revert = async (nodes) => void (nodes.length > 0 && (await cluster.revert({ type: "kill", nodes })));
+    injection.scene = { ...injection.scene, victims: injection.targets, isEffectVerified: true };
+    this.state.addFault(injection);
+  }
+
+  /** Reverts the injection on `numbers`, or on all the nodes on which it is still in place. */
+  async revert(injection: Injection, numbers?: number[]): Promise<void> {
+    const { output, cluster } = this.#context;
+    const { id, kind, action, effect } = injection;
+    if (kind === "armed" && action?.type === "crash-point") await this.disarmCrashPoint(injection);
+    // The counter of dropped packets is removed with its filter.
+    if (effect.droppedPacketCount !== undefined) await this.waitForEffect(injection, 0).catch(() => {});
+    const nodes = injection.kind === "stop" ? (numbers ?? injection.nodes) : getNumbers(injection.targets);
+    injection.nodes = injection.nodes.filter((node) => !nodes.includes(node));
+    injection.isFinished = injection.nodes.length === 0;
+    this.#pendingCall = injection.revert(injection.targets.filter(({ number }) => nodes.includes(number)));
+    await this.#pendingCall.catch((error) => {
+      const remedy = cluster.isOwned ? "" : `; run ${this.#formatCleanupCommand()}`;
+      throw new Failure(Status.failed, `${getErrorMessage(error)}; revert failed on node ${nodes.join(", ")}${remedy}`);
+    });
+    output.writeEvent({ type: "reverted", id, ...(!injection.isFinished && { nodes }) });
+    output.writeTranscript(`reverted ${this.#formatLabel(injection)}`);
+  }
+
+  /** Leaves the injection as it is for good, and no longer counts it as a fault. */
+  keep(injection: Injection): void {
+    injection.nodes = [];
+    injection.isFinished = true;
+  }
+
+  /** Reverts in the reverse order of injection. A revert that fails does not stop the others. */
+  async revertAll(onRevert: (injection: Injection) => void): Promise<void> {
     this.#isClosed = true;
-    await this.#injecting?.catch(() => {});
+    await this.#pendingCall?.catch(() => {});
     const failures: string[] = [];
-    for (const revert of this.#pendingReverts.toReversed())
-      await revert().catch((error) => failures.push(getErrorMessage(error)));
+    for (const injection of this.state.faults.filter(({ isFinished }) => !isFinished).toReversed()) {
+      onRevert(injection);
+      await this.revert(injection).catch((error) => failures.push(getErrorMessage(error)));
+    }
     if (failures.length) throw new Failure(Status.failed, failures.join("\n"));
   }
 
-  #runStep(step: Action, nodes: ClusterNode[], action: FaultAction | undefined, isRevert: boolean): Promise<void> {
-    const { cluster, output } = this.#context;
-    if (typeof step === "string") {
-      const isRevertWord = action?.type === "command" ? isRevert : parseControlWord(step, nodes).isRevert;
-      return cluster[isRevertWord ? "revert" : "inject"](action as FaultAction);
-    }
-    const createCall = (node: ClusterNode) => ({
-      label: `(the script's function ${step.name}, on node ${node.number})`,
-      run: () => step(node),
-    });
-    return runOnNodes(nodes, createCall, { ...this.#context, writeTranscript: output.writeTranscript }, isRevert);
+  #formatLabel({ action, targets }: Injection): string {
+    return `${action?.type ?? this.#faultName} on node ${getNumbers(action?.nodes ?? targets).join(", ")}`;
   }
 
-  async #injectSteps({ nodes, action, revertAction, inject, revert }: ActionSteps): Promise<Injection> {
-    const { output, cluster, signal } = this.#context;
-    const id = ++lastInjectionId;
-    const numbers = nodes.map(({ number }) => number);
-    const label = `${action?.type ?? this.#faultName} on node ${numbers.join(", ")}`;
-    const cleanupCommand = `xce_test cleanup ${quoteShellWord(output.path)}`;
-    signal.throwIfAborted();
-    if (this.#isClosed) throw new Error("the round has ended");
-    output.writeEvent({ type: "inject", id, fault: this.#faultName, revert: revertAction });
-    output.writeTranscript(`injecting ${label}; to revert it: ${cleanupCommand}`);
-    output.throwIfFailed();
-
-    const result: ActionResult = {
-      type: action?.type ?? "custom",
-      nodes: numbers,
-      injectedAt: getEpochMs(),
-      effect: {},
-    };
-    this.actions.push(result);
-    if (nodes.some(({ role }) => role === "primary"))
-      this.primaryFault ??= { startedAt: result.injectedAt, action: result };
-    let reverting: Promise<void> | undefined;
-    const runRevert = async (): Promise<void> => {
-      // A counter is gone after the revert.
-      if (result.effect.droppedPacketCount !== undefined) await readEffect().catch(() => {});
-      await revert().catch((error) => {
-        const remedy = cluster.isOwned ? "" : `; run ${cleanupCommand}`;
-        throw new Failure(
-          Status.failed,
-          `${getErrorMessage(error)}; revert failed on node ${numbers.join(", ")}${remedy}`,
-        );
-      });
-      result.revertedAt = getEpochMs();
-      output.writeEvent({ type: "reverted", id });
-      output.writeTranscript(`reverted ${label}`);
-    };
-    const revertOnce = (): Promise<void> => (reverting ??= runRevert());
-    this.#pendingReverts.push(revertOnce);
-
-    const readEffect = async (): Promise<FaultEffect> => {
-      if (action) result.effect = await cluster.readEffect(action);
-      return result.effect;
-    };
-    if (action?.type === "pause" || action?.type === "isolate") this.#effectReaders.push(readEffect);
-    const waitForEffect = async (timeoutMs: number): Promise<FaultEffect> => {
-      const isSettled = async (): Promise<boolean> => signal.aborted || (await readEffect()).isObserved !== false;
-      await waitUntil(isSettled, timeoutMs, 10);
-      if (action?.type === "crash-point" && result.effect.isObserved)
-        result.injectedAt = result.effect.reachedAt ?? getEpochMs();
-      return result.effect;
-    };
-
-    const duringStrike: Scene["duringStrike"] = [];
-    this.#polls = duringStrike;
-    this.#injecting = inject();
-    await this.#injecting.finally(() => {
-      this.#polls = undefined;
-    });
-    // Only now is it surely in place, and a job lost to it should read as acknowledged before it.
-    result.injectedAt = getEpochMs();
-    output.writeTranscript(`injected ${label}`);
-
-    const isKill = killActionTypes.includes(result.type);
-    const isAwaited = result.type === "isolate" || (isKill && cluster.isSupervised);
-    const { isObserved } = await waitForEffect(isAwaited ? supervisedKillTimeoutMs : 0);
-    // On a cluster that someone else runs, an undeclared supervisor may restart a victim, which only `members` shows.
-    const isEffectVerified = isObserved && (!isKill || cluster.isOwned || cluster.isSupervised);
-    const skipRevert = (): void => {
-      reverting = Promise.resolve();
-    };
-    return {
-      scene: this.#createScene(nodes, duringStrike, isEffectVerified),
-      waitForEffect,
-      revert: revertOnce,
-      skipRevert,
-    };
+  #formatCleanupCommand(): string {
+    return `xce_test cleanup ${quoteShellWord(this.#context.output.path)}`;
   }
 
-  #createScene(victims: ClusterNode[], duringStrike: Scene["duringStrike"], isEffectVerified?: boolean): Scene {
+  #createScene(victims: ClusterNode[]): Scene {
     const context = this.#context;
     return {
       victims,
-      duringStrike,
-      isEffectVerified,
-      electTimeout: context.timeoutMs,
+      duringStrike: [],
+      electTimeout: context.electTimeoutMs,
       isSupervised: context.cluster.isSupervised,
-      takeover: this.#getTakeover(victims),
       silence: () => context.statistics.getSilenceMs(),
       members: async (primaryWithin) => {
-        // Not the signal's reason, which a fault would take for one more missing answer, and so poll on.
+        // The signal's reason has the status `unavailable`, which a fault would take for a missing answer and poll on.
         if (context.signal.aborted || this.#isClosed) throw new Error("the soak was interrupted");
         if (primaryWithin) await waitForPrimary(context, primaryWithin);
         return listNodes(context, !primaryWithin);

@@ -1,31 +1,51 @@
+/** The usual workload: one `xce_test load` runs during the round, and every replica is then compared with its journal. */
+
 import { setTimeout as sleep } from "node:timers/promises";
 import type { ProcessPromise } from "zx";
 import { createChildError, type Result, requestExit, startSelf, stopChild, waitForResult } from "../cluster/child.ts";
 import { getActiveMs, getEpochMs } from "../platform/clock.ts";
 import { Failure, Status } from "../platform/status.ts";
-import { rejectOnAbort } from "../platform/wait.ts";
-import type { RunContext } from "./context.ts";
+import { rejectOnAbort, waitUntil } from "../platform/wait.ts";
+import { assertListFailsInOutage, primeAdapterList } from "./adapter-self-test.ts";
+import { checkJobs } from "./checks.ts";
+import { abortOnNodeExit, type RunContext, waitForPrimary, waitUntilHealthy } from "./context.ts";
+import { ignoreUnavailable } from "./effects.ts";
+import { FailoverMeter } from "./failover.ts";
 import { getFlagName } from "./options.ts";
+import type { Phases } from "./phases.ts";
+import type { PlannedRound } from "./plan.ts";
+import type { Workload } from "./workload.ts";
 
-/** One round's `xce_test load`. */
-export class Load implements AsyncDisposable {
+const maxLoadedRejoinMs = 2000;
+
+export class LoadWorkload implements Workload {
   readonly #context: RunContext;
-  #child!: ProcessPromise;
-  #exit!: Promise<Result>;
+  readonly round: PlannedRound;
+  #child?: ProcessPromise;
+  #exit?: Promise<Result>;
   #result?: Result;
+  #meter?: FailoverMeter;
 
-  constructor(context: RunContext) {
+  constructor(context: RunContext, round: PlannedRound) {
     this.#context = context;
-    this.#start();
+    this.round = round;
   }
 
-  #start(): void {
-    const { scope, plan, output, statistics } = this.#context;
+  async start(): Promise<void> {
+    this.#startProcess();
+    await abortOnNodeExit(this.#context, async (signal) => {
+      const submitRate = await this.waitForJobs(signal);
+      this.#context.output.writeEvent({ type: "measurement", submitRate });
+    });
+    this.#meter = new FailoverMeter(this.#context);
+  }
+
+  #startProcess(): void {
+    const { scope, options, output, statistics } = this.#context;
     const flags = (["concurrency", "rate", "payloadBytes"] as const).flatMap((name) =>
-      plan.options[name] ? [`--${getFlagName(name)}`, String(plan.options[name])] : [],
+      options[name] ? [`--${getFlagName(name)}`, String(options[name])] : [],
     );
     const args = ["load", "--journal", scope.journalPath, ...flags, ...scope.timeoutArgs];
-    scope.mayHoldJobs = true;
     statistics.synchronizeClock();
     this.#result = undefined;
     this.#child = startSelf(args, scope.childOptions, "");
@@ -36,20 +56,21 @@ export class Load implements AsyncDisposable {
     });
   }
 
-  /** A load gives up on a cluster that refuses every job, as one with a full disk rightly does. */
-  restartIfRefused(): void {
-    if (this.#result?.status === Status.unavailable) this.#start();
-  }
-
-  assertRunning(): void {
+  #assertRunning(): void {
     if (this.#result?.status) throw createChildError(this.#result);
     if (this.#result) throw new Failure(Status.failed, "something other than the soak stopped its load");
   }
 
-  /** Resolves to the submit rate, once `--jobs` more jobs have been acknowledged. */
-  async waitForAcks(signal = this.#context.signal, minCount = 0): Promise<number> {
-    const { statistics, timeoutMs, plan } = this.#context;
-    const expectedCount = Math.max(plan.options.jobs, minCount);
+  async beginSteps(): Promise<void> {
+    await primeAdapterList(this.#context);
+    this.#assertRunning();
+  }
+
+  /** Resolves to the number of acknowledgements a second. */
+  async waitForJobs(signal: AbortSignal, expectedCount = this.#context.options.jobs): Promise<number> {
+    const { statistics, electTimeoutMs } = this.#context;
+    // A load gives up on a cluster that refuses every job, as one with a fault in place may rightly do.
+    if (this.#meter && this.#result?.status === Status.unavailable) this.#startProcess();
     const initialCount = statistics.update().acked;
     const startedMs = getActiveMs();
     // The rate is that of the second half, since the first includes opening the connections.
@@ -57,37 +78,80 @@ export class Load implements AsyncDisposable {
     using _listener = statistics.addAckListener(({ ackedAt }) => {
       if (statistics.acked === midpoint.count) midpoint.at = ackedAt;
     });
+    // A slow load needs no frequent polls, and a hunt runs several of them at once.
+    const pollIntervalMs = this.#context.options.rate ? 20 : 2;
     while (statistics.update().acked - initialCount < expectedCount) {
       signal.throwIfAborted();
-      this.assertRunning();
-      if (Math.min(statistics.getSilenceMs(), getActiveMs() - startedMs) >= timeoutMs) {
+      this.#assertRunning();
+      if (Math.min(statistics.getSilenceMs(), getActiveMs() - startedMs) >= electTimeoutMs) {
         const result = await this.#drain();
-        const cause = result.stderr ? createChildError(result).message : `none came for ${timeoutMs} ms`;
+        const cause = result.stderr ? createChildError(result).message : `none came for ${electTimeoutMs} ms`;
         const count = statistics.acked - initialCount;
         throw new Failure(Status.unavailable, `only ${count} of ${expectedCount} jobs were acknowledged: ${cause}`);
       }
-      await sleep(2);
+      await sleep(pollIntervalMs);
     }
     return Math.round(((statistics.acked - midpoint.count) * 1000) / Math.max(0.1, statistics.lastAckAt - midpoint.at));
   }
 
-  /** Stops the load once its submits in flight have ended, and throws if it had failed. */
-  async finish(): Promise<void> {
-    this.assertRunning();
-    const result = await this.#drain();
-    if (result.status) throw createChildError(result);
+  async endSteps(isOutage: boolean): Promise<void> {
+    const { options, signal } = this.#context;
+    if (isOutage) await assertListFailsInOutage(this.#context);
+    await sleep(options.linger, undefined, { signal });
   }
 
+  async recover(phases: Phases): Promise<void> {
+    const context = this.#context;
+    const { statistics, electTimeoutMs, options, cluster } = context;
+    const revertedAt = getEpochMs();
+    // An acknowledgement shows that a primary serves, so the cluster is asked only when none comes at once.
+    const waitForService = async (signal: AbortSignal): Promise<void> => {
+      if (!(await waitUntil(() => statistics.update().lastAckAt > revertedAt, 30)))
+        await waitForPrimary(context, electTimeoutMs, signal);
+    };
+    if (!(await phases.runRecovery("recover", () => abortOnNodeExit(context, waitForService)))) return;
+
+    // A replica that lacks a job has diverged only if it shows one that was sent later, so more than those in flight are needed.
+    const waitForJobs = (signal: AbortSignal): Promise<number> =>
+      this.waitForJobs(signal, Math.max(options.jobs, 2 * options.concurrency + 8));
+    // The load needs only a primary. Another node that exits here has failed to rejoin, which the next phase reports.
+    const watchesExits = phases.allowsExit || cluster.nodeCount === 1;
+    const wait = (): Promise<unknown> =>
+      watchesExits ? abortOnNodeExit(context, waitForJobs) : waitForJobs(context.signal);
+    if (!(await phases.runRecovery("load", wait))) return;
+
+    await phases.run("load", async () => {
+      // Jobs that arrive while a node catches up are at risk too. A node that cannot catch up under load is no finding.
+      await waitUntilHealthy(context, Math.min(electTimeoutMs, maxLoadedRejoinMs)).catch(ignoreUnavailable);
+      this.#assertRunning();
+      const result = await this.#drain();
+      if (result.status) throw createChildError(result);
+    });
+    this.#meter?.stop();
+  }
+
+  /** Stops the load once its submits in flight have ended. */
   async #drain(): Promise<Result> {
-    requestExit(this.#child);
-    const result = await rejectOnAbort(this.#exit, this.#context.signal);
+    requestExit(this.#child as ProcessPromise);
+    const result = await rejectOnAbort(this.#exit as Promise<Result>, this.#context.signal);
     this.#context.statistics.update();
     return result;
   }
 
-  async [Symbol.asyncDispose](): Promise<void> {
-    await stopChild(this.#child);
+  async stop(): Promise<void> {
+    if (this.#child) await stopChild(this.#child);
     await this.#exit;
     this.#context.statistics.update();
+  }
+
+  async check(phases: Phases, isLastRound: boolean): Promise<void> {
+    const missingIds = await checkJobs(this.#context, phases, isLastRound);
+    const meter = this.#meter;
+    if (meter?.isComplete) await phases.run("recover", async () => meter.recordFailover(missingIds));
+  }
+
+  async [Symbol.asyncDispose](): Promise<void> {
+    this.#meter?.[Symbol.dispose]();
+    await this.stop();
   }
 }

@@ -1,7 +1,6 @@
 import type { Member } from "../client/backend.ts";
 import { splitAddress } from "../client/url.ts";
 import type { ClusterNode } from "../cluster/cluster.ts";
-import { getEpochMs } from "../platform/clock.ts";
 import type { RunResult } from "../report/result.ts";
 
 interface KnownNode {
@@ -19,17 +18,16 @@ const toClusterNode = ({ number, address, role = "down" }: KnownNode): ClusterNo
   role,
 });
 
-/** Gives each member a number that is fixed for the run, and records the changes of its role. */
+/** Gives each member a number that is fixed for the run, and reports the changes of its role. */
 export class NodeTable {
-  readonly roleChanges: RunResult["roleChanges"] = [];
-  /** Set where the driver numbers the nodes. */
-  #hosts?: string[];
-  #nodes: KnownNode[] = [];
+  readonly #onRoleChange: (node: number, role: ClusterNode["role"]) => void;
+  readonly #hosts?: string[];
+  readonly #nodes: KnownNode[] = [];
 
-  /** For a fresh cluster, whose nodes may have other addresses. */
-  reset(hosts?: string[]): void {
+  /** `hosts` is given where the driver numbers the nodes. */
+  constructor(onRoleChange: (node: number, role: ClusterNode["role"]) => void, hosts?: string[]) {
+    this.#onRoleChange = onRoleChange;
     this.#hosts = hosts;
-    this.#nodes = [];
   }
 
   get addresses(): RunResult["cluster"]["nodes"] {
@@ -41,8 +39,10 @@ export class NodeTable {
     return this.#nodes.find(({ aliases }) => aliases.has(address))?.number ?? 0;
   }
 
-  getNodes(numbers: (number | undefined)[]): ClusterNode[] {
-    return this.#nodes.filter(({ number }) => numbers.includes(number)).map(toClusterNode);
+  /** The nodes with these numbers, or all of them, with the roles that they last had. */
+  getNodes(numbers?: number[]): ClusterNode[] {
+    const nodes = this.#nodes.filter(({ number }) => numbers?.includes(number) ?? true);
+    return nodes.map(toClusterNode).sort((a, b) => a.number - b.number);
   }
 
   update(members: Member[]): ClusterNode[] {
@@ -50,7 +50,6 @@ export class NodeTable {
       ({ address, id }) =>
         this.#nodes.find(({ aliases }) => aliases.has(address)) ?? this.#nodes.find((node) => id && node.id === id),
     );
-    const at = Math.round(getEpochMs());
     const absent = this.#nodes.filter((node) => !matches.includes(node));
     // A member that restarts can get a new id and be listed by another name, as on Redis.
     const isRenamed = !this.#hosts && absent.length === 1 && members.length === this.#nodes.length;
@@ -58,10 +57,10 @@ export class NodeTable {
       const node = matches[index] ?? (isRenamed ? (absent[0] as KnownNode) : this.#addNode(address));
       node.aliases.add(address);
       node.id = id ?? node.id;
-      this.#setRole(node, role, at);
+      this.#setRole(node, role);
       return toClusterNode(node);
     });
-    if (!isRenamed) for (const node of absent) this.#setRole(node, "down", at);
+    if (!isRenamed) for (const node of absent) this.#setRole(node, "down");
     return nodes.sort((a, b) => a.number - b.number);
   }
 
@@ -73,8 +72,8 @@ export class NodeTable {
     return node;
   }
 
-  #setRole(node: KnownNode, role: ClusterNode["role"], at: number): void {
-    if (node.role !== role) this.roleChanges.push({ at, node: node.number, role });
+  #setRole(node: KnownNode, role: ClusterNode["role"]): void {
+    if (node.role !== role) this.#onRoleChange(node.number, role);
     node.role = role;
   }
 }

@@ -2,12 +2,12 @@
 
 import type { Control } from "../cluster/control.ts";
 import type { FaultName } from "../faults/catalog.ts";
-import type { Fault } from "../faults/fault.ts";
 import { formatProgramName } from "../platform/secrets.ts";
 import { quoteShellWord } from "../platform/shell.ts";
 import { createUsageError } from "../platform/status.ts";
 import { parseDurationMs, parseInteger } from "../platform/values.ts";
 import { defaultPayloadBytes, maxConcurrency, maxPayloadBytes } from "../workload/load.ts";
+import type { Fault } from "./custom-fault.ts";
 
 export const numericOptions = {
   rounds: { min: 1, hint: "N", description: "Rounds to run, each with the next fault (5, or one for each fault)" },
@@ -57,7 +57,8 @@ export interface SoakOptions extends Partial<Record<NumericOption | "duration", 
   control?: Control;
   supervised?: boolean;
   defect?: string;
-  faults?: (FaultName | Fault)[];
+  /** A string is a list with commas, as on the command line. */
+  faults?: (FaultName | Fault)[] | FaultName;
   crashAt?: string;
   keepGoing?: boolean;
   json?: boolean;
@@ -110,7 +111,7 @@ export function formatCommand({ out, repeat, json, ...options }: SoakOptions): s
     const flag = `--${getFlagName(name)}`;
     if (value === undefined || typeof value === "boolean") return value ? [flag] : [];
     if (name === "control") return [flag, formatProgramName(typeof value === "string" ? value : "")];
-    if (name === "faults")
+    if (name === "faults" && Array.isArray(value))
       return [
         flag,
         (value as (string | Fault)[]).map((fault) => (typeof fault === "string" ? fault : fault.name)).join(","),

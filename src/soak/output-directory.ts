@@ -4,18 +4,10 @@ import { randomBytes } from "node:crypto";
 import { accessSync, constants, existsSync, mkdirSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
-import type { FaultAction } from "../cluster/cluster.ts";
+import { getEpochMs } from "../platform/clock.ts";
 import { createUsageError, Failure, getErrorCode, getErrorMessage, Status } from "../platform/status.ts";
 import { escapeLines, formatExcerpt } from "../platform/text.ts";
-
-/** A line of `events.jsonl`. What `xce_test cleanup` needs is written before the change that it describes. */
-export type RunEvent =
-  | { type: "scope"; scope: string; journal: string; namespace?: string }
-  | { type: "purged"; scope: string }
-  /** `revert` is absent when it is a script's function. */
-  | { type: "inject"; id: number; fault: string; revert?: FaultAction }
-  | { type: "reverted"; id: number }
-  | { type: "step"; round: number; step: string; status: number };
+import type { RunEvent, TimedEvent } from "./events.ts";
 
 const runFileNames = [
   "transcript.log",
@@ -46,6 +38,8 @@ export class OutputDirectory {
   readonly path: string;
   /** The first write that failed. Writing never throws, because a full disk must not stop a revert. */
   failure?: Failure;
+  /** The events that this process has written. */
+  readonly events: TimedEvent[] = [];
   readonly #absolutePath: string;
 
   constructor(path: string) {
@@ -82,10 +76,12 @@ export class OutputDirectory {
   }
 
   writeEvent(event: RunEvent): void {
-    this.writeFile("events.jsonl", `${JSON.stringify({ at: Date.now(), ...event })}\n`, "a");
+    const timedEvent = { at: getEpochMs(), ...event };
+    this.events.push(timedEvent);
+    this.writeFile("events.jsonl", `${JSON.stringify(timedEvent)}\n`, "a");
   }
 
-  /** Long output keeps its two ends. */
+  /** Of long output, only the first 25 and the last 10 lines are written. */
   readonly writeTranscript = (heading: string, output = ""): void => {
     const lines = output.trimEnd().split("\n").filter(Boolean);
     if (lines.length > 40) lines.splice(25, lines.length - 35, `… ${lines.length - 35} more lines`);

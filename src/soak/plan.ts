@@ -3,104 +3,117 @@
 import { hash } from "node:crypto";
 import { uniformFloat64 } from "pure-rand/distribution/uniformFloat64";
 import { xoroshiro128plus } from "pure-rand/generator/xoroshiro128plus";
-import type { System } from "../client/url.ts";
+import * as v from "valibot";
+import { parseUrl } from "../backends/registry.ts";
+import { formatDisplayUrl } from "../client/url.ts";
 import type { Cluster } from "../cluster/cluster.ts";
 import { type Control, ControlCluster } from "../cluster/control.ts";
-import type { ClusterDefinition } from "../cluster/definition.ts";
 import { ReferenceDriver } from "../cluster/reference.ts";
-import type { CrashPoint } from "../faults/fault.ts";
-import { createUsageError } from "../platform/status.ts";
+import type { FaultDefinition } from "../faults/catalog.ts";
+import { isActionStep, stepsSchema } from "../faults/step.ts";
+import { count, createList, flag, text } from "../platform/schema.ts";
 
-export type ClusterPlan =
-  | { type: "reference"; defect?: string }
-  /** `control` is absent when it is a script's function. */
-  | { type: "control"; masters: string; control?: string; directory: string; isSupervised: boolean }
-  | {
-      type: "file";
-      definition: ClusterDefinition;
-      settings: Record<string, string>;
-      nodeCount?: number;
-      isSupervised?: boolean;
-    };
+const variables = v.record(text, text);
 
-export interface PlannedRound {
-  fault: string;
-  /** The user named this fault, so the run cannot pass without it. */
-  isNamed: boolean;
-  /** The index of a script's own fault, which a plan cannot hold. */
-  customIndex?: number;
-  crashPoint?: CrashPoint;
-}
+const clusterSchema = v.variant("type", [
+  v.object({ type: v.literal("reference"), defect: v.optional(text) }),
+  v.object({
+    type: v.literal("control"),
+    masters: text,
+    /** Absent when the control is a function of a zx script. */
+    control: v.optional(text),
+    directory: text,
+    isSupervised: v.boolean(),
+  }),
+  v.object({
+    type: v.literal("file"),
+    definition: v.object({ name: text, text, directory: text, bases: v.optional(variables) }),
+    settings: variables,
+    nodeCount: v.optional(v.pipe(count, v.minValue(1), v.maxValue(9))),
+    isSupervised: flag,
+  }),
+]);
 
-/** By the names of `soak()`'s options. Times are milliseconds. */
-export type PlanOptions = Record<"jobs" | "concurrency" | "maxJobs" | "linger" | "rejoinSettle" | "settle", number> &
-  Partial<Record<"rate" | "payloadBytes" | "electTimeout" | "maxFailover" | "timeout", number>>;
+/** These have the names of the options of `soak()`. Times are milliseconds. */
+const optionsSchema = v.object({
+  ...v.entriesFromList(["jobs", "concurrency", "maxJobs", "linger", "rejoinSettle", "settle"], count),
+  ...v.entriesFromList(["rate", "payloadBytes", "electTimeout", "maxFailover", "timeout"], v.optional(count)),
+});
 
-export interface Plan {
-  version: 1;
-  seed: number;
-  cluster: ClusterPlan;
-  options: PlanOptions;
-  /** They repeat in this order until `roundCount` have run, or all have run once and `durationMs` has passed. */
-  rounds: PlannedRound[];
-  roundCount?: number;
-  durationMs?: number;
-  /** Added to a round's number to derive its seed, so that a round replayed alone draws as it did. */
-  roundOffset: number;
-  hasClosingRestart: boolean;
-  keepGoing: boolean;
-  upgrade?: Record<string, string>;
-  /** The faults of a group that are unavailable, and why. */
-  notTested: Record<string, string>;
+export const roundSchema = v.object({
+  /** The name under which the round is reported. */
+  fault: text,
+  seed: count,
+  steps: stepsSchema,
+  forEachNode: flag,
+  /** The round's own load settings, which replace those of the plan. */
+  options: v.optional(v.partial(optionsSchema)),
+  /** The user named this fault, so the run cannot pass unless it was tested. */
+  isNamed: flag,
+  /** A hunt generated the steps. One that finds nothing to act on is then left out, and a node may exit once. */
+  isGenerated: flag,
+  /** The cold restart that ends a run, with the load stopped. */
+  isClosingRestart: flag,
+  /** The round runs this fault of a zx script, which a plan cannot hold, before its steps. */
+  customIndex: v.optional(count),
+});
+
+export const planSchema = v.object({
+  version: v.literal(2),
+  seed: count,
+  cluster: clusterSchema,
+  options: optionsSchema,
+  /** They repeat in this order until `roundCount` have run, or until all have run once and `durationMs` has passed. */
+  rounds: v.pipe(v.array(roundSchema), v.minLength(1)),
+  roundCount: v.optional(count),
+  durationMs: v.optional(v.number()),
+  hasClosingRestart: v.boolean(),
+  keepGoing: v.boolean(),
+  upgrade: v.optional(variables),
+  /** What the driver prepares for. A round that is replayed alone keeps the list, and so gets the same kind of disk. */
+  actionTypes: createList(text),
+  /** The selected faults that have no round, each with the reason. */
+  notTested: variables,
+  /** Why this run cannot pass: the machine lacks something that a selected fault needs. */
+  incompleteReason: v.optional(text),
   /** For display. */
-  command: string;
-}
+  command: text,
+});
 
-/** `system` is unknown until the cluster has started. */
-export const getElectTimeoutMs = ({ options }: Plan, system?: System): number =>
-  options.electTimeout ?? system?.electTimeoutMs ?? 60_000;
+export type Plan = v.InferOutput<typeof planSchema>;
+export type PlanOptions = Plan["options"];
+export type ClusterPlan = Plan["cluster"];
+export type PlannedRound = v.InferOutput<typeof roundSchema>;
 
-export const getPlannedRound = ({ rounds }: Plan, number: number): PlannedRound =>
-  rounds[(number - 1) % rounds.length] as PlannedRound;
+/** A seed that depends on all of `keys`, and is unrelated to that of any other keys. */
+export const deriveSeed = (...keys: (number | string)[]): number =>
+  hash("sha256", keys.join("/"), "buffer").readUInt32BE() >>> 1;
 
-/** Each round draws from a generator of its own. */
-export function createRoundRandom({ seed, roundOffset }: Plan, number: number): () => number {
-  // Hashed, because the generator's first values are alike for neighbouring seeds.
-  const generator = xoroshiro128plus(hash("sha256", `${seed}/${number + roundOffset}`, "buffer").readInt32BE());
+/** Returns a function that returns a number from 0 up to 1, in a sequence that `keys` fix. */
+export function createRandom(...keys: (number | string)[]): () => number {
+  const generator = xoroshiro128plus(deriveSeed(...keys));
+  // The first values of a generator that has not jumped are poorly mixed.
   generator.jump();
   return () => uniformFloat64(generator);
 }
 
-/** Replaces the `crash-point` round at `index` by two rounds for each site. */
-export function expandCrashPoints(plan: Plan, index: number, sites: string[]): void {
-  const round = plan.rounds[index] as PlannedRound;
-  const expanded = sites.flatMap((site) =>
-    (["kill", "power-cut"] as const).map((crash) => ({ ...round, crashPoint: { site, crash } })),
-  );
-  if (plan.roundCount)
-    plan.roundCount += Math.ceil((plan.roundCount - index) / plan.rounds.length) * (expanded.length - 1);
-  plan.rounds.splice(index, 1, ...expanded);
+/** Each action gets a seed of its own, so that removing one step changes no other's random choices. */
+export function createRound(
+  fault: Omit<FaultDefinition, "description"> & { name: string },
+  seed: number,
+): PlannedRound {
+  const steps = fault.steps.map((step, index) => (isActionStep(step) ? { seed: index, ...step } : step));
+  return { fault: fault.name, seed, steps, forEachNode: fault.forEachNode };
 }
 
-/** The round after the last is the closing restart, which is replayed as a cold restart under load. */
-export function selectRound(plan: Plan, number: number): Plan {
-  const lastNumber = (plan.roundCount ?? Number.POSITIVE_INFINITY) + Number(plan.hasClosingRestart);
-  if (number > lastNumber) {
-    const closing = plan.hasClosingRestart ? ", of which the last is the closing restart" : "";
-    throw createUsageError(`--round is ${number}, and the plan has ${lastNumber} rounds${closing}`);
-  }
-  const isClosingRestart = plan.hasClosingRestart && number === lastNumber;
-  const round = isClosingRestart ? { fault: "cold-restart" } : getPlannedRound(plan, number);
-  const roundOffset = plan.roundOffset + number - 1;
-  return {
-    ...plan,
-    rounds: [{ ...round, isNamed: true }],
-    roundCount: 1,
-    durationMs: undefined,
-    roundOffset,
-    hasClosingRestart: isClosingRestart,
-    notTested: {},
-  };
+/** Gives each `crash-point` step the site and the kind of crash that it does not have yet. */
+export function setCrashPoint(round: PlannedRound, site?: string, crash?: "kill" | "power-cut"): PlannedRound {
+  const steps = round.steps.map((step) =>
+    isActionStep(step) && step.action === "crash-point"
+      ? { ...step, site: step.site ?? site, crash: step.crash ?? crash }
+      : step,
+  );
+  return { ...round, steps };
 }
 
 /** `control` stands in for a script's function, which the plan does not hold. */
@@ -109,7 +122,7 @@ export async function createPlannedCluster(plan: ClusterPlan, control?: Control)
   if (plan.type === "file") return (await import("../cluster/create.ts")).createCluster(plan.definition, plan);
   const { masters: url, directory, isSupervised } = plan;
   return new ControlCluster({
-    name: "masters",
+    name: formatDisplayUrl(parseUrl(url)),
     url,
     control: plan.control ?? control,
     directory,
@@ -117,3 +130,6 @@ export async function createPlannedCluster(plan: ClusterPlan, control?: Control)
     settings: {},
   });
 }
+
+export const getElectTimeoutMs = ({ options }: Plan, { system }: Cluster): number =>
+  options.electTimeout ?? system.electTimeoutMs ?? 60_000;

@@ -3,23 +3,34 @@
 import { randomInt } from "node:crypto";
 import { parseUrl } from "../backends/registry.ts";
 import { formatDisplayUrl } from "../client/url.ts";
-import type { Cluster } from "../cluster/cluster.ts";
-import { faultGroups, findFault, findFaultGroup, getUnavailableReason } from "../faults/catalog.ts";
-import { adaptFault } from "../faults/custom.ts";
-import type { FaultDefinition } from "../faults/fault.ts";
+import type { ActionType, Cluster } from "../cluster/cluster.ts";
+import { faultGroups, findFault, findFaultGroup } from "../faults/catalog.ts";
+import { getInvalidReason } from "../faults/state.ts";
+import { findCrashStep, isActionStep, listActionTypes } from "../faults/step.ts";
 import { maskSecrets, registerCommandSecrets, registerSecretVariables } from "../platform/secrets.ts";
 import { createUsageError } from "../platform/status.ts";
 import { parseChoice, parseOptionalInteger } from "../platform/values.ts";
 import { defectNames } from "../reference/defect-names.ts";
+import { type Fault, listCustomActionTypes } from "./custom-fault.ts";
 import { formatCommand, parseNumericOptions, type SoakOptions, validateOptions } from "./options.ts";
-import { type ClusterPlan, createPlannedCluster, expandCrashPoints, type Plan, type PlannedRound } from "./plan.ts";
+import {
+  type ClusterPlan,
+  createPlannedCluster,
+  createRound,
+  deriveSeed,
+  type Plan,
+  type PlannedRound,
+  setCrashPoint,
+} from "./plan.ts";
 
 /** A plan, with the live objects that run it. */
 export interface PreparedPlan {
   plan: Plan;
   cluster: Cluster;
-  customFaults: FaultDefinition[];
+  customFaults: Fault[];
 }
+
+type FaultChoice = string | Fault;
 
 const defaultRoundCount = 5;
 
@@ -37,41 +48,111 @@ async function planCluster(options: SoakOptions, nodeCount?: number): Promise<Cl
   return { type: "control", masters, control: command, directory: process.cwd(), isSupervised: Boolean(supervised) };
 }
 
-export function assertAvailable(fault: FaultDefinition, cluster: Cluster): void {
-  const reason = getUnavailableReason(fault, cluster);
-  if (reason) throw createUsageError(`cannot inject ${fault.name}: ${reason}`);
+/** Why the steps do not fit this cluster, whatever machine it is on. */
+function getInapplicableReason({ steps, forEachNode }: PlannedRound, cluster: Cluster): string | undefined {
+  const { maintenanceNames = [], nodeCount } = cluster;
+  const command = steps
+    .filter(isActionStep)
+    .find((step) => step.command && !maintenanceNames.includes(step.command))?.command;
+  if (command) return `the cluster has no maintenance command "${command}"`;
+  return getInvalidReason(steps, nodeCount, forEachNode);
+}
+
+const getUnsupportedReason = (types: string[], cluster: Cluster): string | undefined =>
+  types.map((type) => cluster.getUnsupportedReason(type as ActionType)).find(Boolean);
+
+/** Why the round cannot run on the cluster, with the remedy. */
+export const getUnavailableReason = (
+  round: PlannedRound,
+  cluster: Cluster,
+  types = listActionTypes(round.steps),
+): string | undefined => getInapplicableReason(round, cluster) ?? getUnsupportedReason(types, cluster);
+
+export function assertAvailable(round: PlannedRound, cluster: Cluster, types?: string[]): void {
+  const reason = getUnavailableReason(round, cluster, types);
+  if (reason) throw createUsageError(`cannot inject ${round.fault}: ${reason}`);
+}
+
+/** A round for each fault of the choices. One of a group may be unavailable, and a named one that is, is refused. */
+function listRounds(
+  choices: FaultChoice[],
+  { cluster, customFaults }: Omit<PreparedPlan, "plan">,
+  seed: number,
+): PlannedRound[] {
+  const rounds = choices.flatMap((choice): PlannedRound[] => {
+    if (typeof choice !== "string") {
+      const round = { fault: choice.name, seed, steps: [], isNamed: true, customIndex: customFaults.push(choice) - 1 };
+      assertAvailable(round, cluster, listCustomActionTypes(choice));
+      return [round];
+    }
+    const group = findFaultGroup(choice);
+    if (group) return group.map((name) => createRound(findFault(name), seed));
+    const round = { ...createRound(findFault(choice, cluster.faults), seed), isNamed: true };
+    assertAvailable(round, cluster);
+    return [round];
+  });
+  return rounds.map((round, index) => ({ ...round, seed: deriveSeed(seed, index) }));
+}
+
+/** A sandbox that lacks what a fault needs runs the others, but must not pass, or CI would stay green without them. */
+function getIncompleteReason(rounds: PlannedRound[], cluster: Cluster): string | undefined {
+  if (cluster.driver !== "sandbox") return undefined;
+  const reasons = new Map(
+    rounds.flatMap((round) => {
+      const reason = !getInapplicableReason(round, cluster) && getUnavailableReason(round, cluster);
+      return reason ? [[round.fault, reason] as const] : [];
+    }),
+  );
+  if (reasons.size === 0) return undefined;
+  const getChoice = ({ fault, isNamed }: PlannedRound): string | undefined => {
+    if (isNamed) return fault;
+    const [group, faults = {}] = Object.entries(faultGroups).find(([, members]) => fault in members) ?? [];
+    if (!Object.keys(faults).some((name) => reasons.has(name))) return group;
+    return getUnavailableReason(createRound(findFault(fault), 0), cluster) ? undefined : fault;
+  };
+  const choices = [...new Set(rounds.flatMap((round) => getChoice(round) ?? []))];
+  const remedies = [...new Set(reasons.values())].join("; ");
+  return `this machine cannot run ${reasons.size} of the faults: ${remedies}; to accept a run without them, pass --faults ${choices}`;
 }
 
 function planRounds(
-  choices: NonNullable<SoakOptions["faults"]>,
+  options: SoakOptions,
+  selectedRounds: PlannedRound[],
   cluster: Cluster,
-  customFaults: FaultDefinition[],
+  maxCount = Number.POSITIVE_INFINITY,
 ): Pick<Plan, "rounds" | "notTested"> {
-  const rounds: PlannedRound[] = [];
   const notTested: Record<string, string> = {};
-  for (const choice of choices) {
-    const group = typeof choice === "string" && findFaultGroup(choice);
-    if (group) {
-      for (const fault of group) {
-        const reason = getUnavailableReason(fault, cluster);
-        if (reason) notTested[fault.name] = reason;
-        else rounds.push({ fault: fault.name, isNamed: false });
-      }
-    } else {
-      const fault = typeof choice === "string" ? findFault(choice) : adaptFault(choice);
-      assertAvailable(fault, cluster);
-      const customIndex = typeof choice === "string" ? undefined : customFaults.push(fault) - 1;
-      rounds.push({ fault: fault.name, isNamed: true, customIndex });
-    }
-  }
+  const rounds = selectedRounds.filter((round) => {
+    const reason = getUnavailableReason(round, cluster);
+    if (reason) notTested[round.fault] = reason;
+    return !reason;
+  });
   if (rounds.length === 0) throw createUsageError(`none of the faults is available: ${Object.values(notTested)[0]}`);
+  if (options.crashAt) {
+    const index = rounds.findIndex(({ steps }) => findCrashStep(steps));
+    if (index < 0) throw createUsageError("--crash-at needs crash-point or recovery-crash among the faults");
+    rounds[index] = { ...setCrashPoint(rounds[index] as PlannedRound, options.crashAt), isNamed: true };
+  }
+  const namedCount = rounds.filter(({ isNamed }) => isNamed).length;
+  if (namedCount > maxCount)
+    throw createUsageError(`--rounds ${maxCount} is too few for the ${namedCount} faults of --faults`);
+  // The groups grow from release to release, so the faults of a group that exceed --rounds are left out.
+  while (rounds.length > maxCount) {
+    const [round] = rounds.splice(
+      rounds.findLastIndex(({ isNamed }) => !isNamed),
+      1,
+    ) as [PlannedRound];
+    if (!rounds.some(({ fault }) => fault === round.fault))
+      notTested[round.fault] = `--rounds ${maxCount} ends the run before it.`;
+  }
+  if (!options.faults && cluster.driver === "sandbox") {
+    for (const name of Object.keys(faultGroups.corruption)) notTested[name] = "It runs only when --faults includes it.";
+  }
   return { rounds, notTested };
 }
 
-function getDefaultFaults(
-  { crashAt, upgrade = {} }: SoakOptions,
-  { driver }: Cluster,
-): NonNullable<SoakOptions["faults"]> {
+function listChoices({ faults, crashAt, upgrade = {} }: SoakOptions, { driver }: Cluster): FaultChoice[] {
+  if (faults !== undefined) return typeof faults === "string" ? faults.split(",") : faults;
   if (crashAt) return ["crash-point"];
   if (Object.keys(upgrade).length) return ["rolling-restart"];
   return driver === "sandbox" ? ["process", "network", "disk"] : ["kill-primary"];
@@ -80,7 +161,7 @@ function getDefaultFaults(
 async function planUpgrade(plan: Plan, cluster: Cluster, upgrade: Record<string, string>): Promise<void> {
   if (Object.keys(upgrade).length === 0 || plan.cluster.type !== "file") return;
   if (!cluster.isOwned) throw createUsageError("--upgrade needs a cluster that xce_test starts");
-  if (!plan.rounds.some(({ fault }) => fault === "rolling-restart")) {
+  if (!plan.rounds.some(({ forEachNode }) => forEachNode)) {
     throw createUsageError("--upgrade needs rolling-restart among the faults");
   }
   // Constructing the upgraded cluster checks the settings' names, and that its programs exist.
@@ -120,17 +201,18 @@ export async function preparePlan(options: SoakOptions): Promise<PreparedPlan> {
   const cluster = await createPlannedCluster(clusterPlan, options.control);
   if (options.keepGoing && !cluster.isOwned)
     throw createUsageError("--keep-going needs a cluster that xce_test starts");
-  const customFaults: FaultDefinition[] = [];
-  const { rounds, notTested } = planRounds(options.faults ?? getDefaultFaults(options, cluster), cluster, customFaults);
-  if (!options.faults && cluster.driver === "sandbox") {
-    for (const { name } of faultGroups.corruption) notTested[name] = "It runs only when --faults includes it.";
-  }
-  if (options.faults && explicitRoundCount && explicitRoundCount < rounds.length) {
-    throw createUsageError(`--rounds ${explicitRoundCount} is too few for the ${rounds.length} faults of --faults`);
-  }
+  const { name: systemName, maxPayloadBytes = Number.POSITIVE_INFINITY } = cluster.system;
+  if ((numbers.payloadBytes ?? 0) > maxPayloadBytes)
+    throw createUsageError(
+      `--payload-bytes is ${numbers.payloadBytes}, and ${systemName} takes at most ${maxPayloadBytes}`,
+    );
+  const customFaults: Fault[] = [];
+  const selectedRounds = listRounds(listChoices(options, cluster), { cluster, customFaults }, seed);
+  const { rounds, notTested } = planRounds(options, selectedRounds, cluster, explicitRoundCount);
+  const stepActionTypes = rounds.flatMap(({ steps }) => listActionTypes(steps));
 
   const plan: Plan = {
-    version: 1,
+    version: 2,
     seed,
     cluster: clusterPlan,
     options: {
@@ -147,19 +229,14 @@ export async function preparePlan(options: SoakOptions): Promise<PreparedPlan> {
       ? undefined
       : (explicitRoundCount ?? Math.max(rounds.length, cluster.driver === "sandbox" ? 1 : defaultRoundCount)),
     durationMs,
-    roundOffset: 0,
     hasClosingRestart:
       rounds.some(({ fault }) => fault === "cold-restart") || (cluster.isOwned && !options.faults && !options.crashAt),
     keepGoing: Boolean(options.keepGoing),
+    actionTypes: [...new Set([...stepActionTypes, ...customFaults.flatMap(listCustomActionTypes)])],
     notTested,
+    incompleteReason: getIncompleteReason(selectedRounds, cluster),
     command: formatRepeatCommand(options, seed, electTimeout),
   };
   await planUpgrade(plan, cluster, upgrade);
-  if (options.crashAt) {
-    const index = rounds.findIndex(({ fault }) => fault === "crash-point");
-    if (index < 0) throw createUsageError("--crash-at needs crash-point among the faults");
-    (rounds[index] as PlannedRound).isNamed = true;
-    expandCrashPoints(plan, index, [options.crashAt]);
-  }
   return { plan, cluster, customFaults };
 }

@@ -1,24 +1,48 @@
 /** `xce_test replay`: runs a saved plan again, whole or one round of it. */
 
+import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { defineCommand } from "citty";
 import { getMostSevere, isFinding, verdicts } from "../checker/verdict.ts";
-import { findFault } from "../faults/catalog.ts";
 import { writeStdout } from "../platform/output.ts";
 import { maskSecrets } from "../platform/secrets.ts";
 import { quoteShellWord } from "../platform/shell.ts";
 import { createUsageError } from "../platform/status.ts";
 import { formatExcerpt } from "../platform/text.ts";
-import { parseAssignments, parseOptionalInteger } from "../platform/values.ts";
+
+import { parseAssignments, parseInteger, parseOptionalInteger } from "../platform/values.ts";
+
 import { formatCount } from "../report/format.ts";
+import { readResult } from "../report/read.ts";
 import type { RunResult } from "../report/result.ts";
+
+import { filterEvents } from "./events.ts";
+
 import { createDefaultPath } from "./output-directory.ts";
-import { createPlannedCluster, type Plan, selectRound } from "./plan.ts";
+import { createPlannedCluster, type Plan } from "./plan.ts";
 import { assertAvailable } from "./planner.ts";
-import { readPlan, refuseWithoutConsent } from "./saved-run.ts";
+import { readEvents, readPlan, refuseWithoutConsent } from "./saved-run.ts";
+import { selectRounds } from "./schedule.ts";
 import { runPlan } from "./soak.ts";
 
 const maxRepeatCount = 1000;
+
+function parseRoundRange(text: string): [first: number, last: number] {
+  const [firstText = "", lastText = firstText] = text.split(/-(.*)/s);
+  const first = parseInteger("--round", firstText, 1);
+  return [first, parseInteger("the end of --round", lastText, first, first + maxRepeatCount)];
+}
+
+function selectSavedRounds(directory: string, plan: Plan, range: [number, number]): Plan {
+  const hasFile = (name: string): boolean => existsSync(join(directory, name));
+  const events = hasFile("events.jsonl") ? readEvents(directory) : [];
+  // The events of a run whose plan has version 1 name no rounds, so only its result tells which was the closing restart.
+  const closingRestart = hasFile("result.json")
+    ? readResult(directory).rounds.find((round) => round.isClosingRestart)
+    : undefined;
+  const executedRounds = filterEvents(events, "round").map(({ round }) => round);
+  return selectRounds(plan, executedRounds, range, closingRestart?.number);
+}
 
 function applySettings(plan: Plan, settings: Record<string, string>): void {
   if (Object.keys(settings).length === 0) return;
@@ -33,7 +57,7 @@ export const replayCommand = defineCommand({
   },
   args: {
     dir: { type: "positional", required: true, description: "The run's directory" },
-    round: { type: "string", valueHint: "N", description: "Only this round" },
+    round: { type: "string", valueHint: "N[-M]", description: "Only this round, or these rounds" },
     set: {
       type: "string",
       valueHint: "NAME=VALUE",
@@ -52,11 +76,11 @@ export const replayCommand = defineCommand({
     },
   },
   async run({ args }): Promise<number> {
-    const roundNumber = parseOptionalInteger("--round", args.round, 1);
+    const range = args.round === undefined ? undefined : parseRoundRange(args.round);
     const repeatCount = parseOptionalInteger("--repeat", args.repeat, 1, maxRepeatCount) ?? 1;
     const assignments = args.set as unknown as string[];
     const { plan: savedPlan, isRecordedHere } = readPlan(args.dir);
-    const plan = roundNumber ? selectRound(savedPlan, roundNumber) : savedPlan;
+    const plan = range ? selectSavedRounds(args.dir, savedPlan, range) : savedPlan;
     if (
       plan.rounds.some(({ customIndex }) => customIndex !== undefined) ||
       (plan.cluster.type === "control" && !plan.cluster.control)
@@ -71,7 +95,7 @@ export const replayCommand = defineCommand({
     const cluster = await createPlannedCluster(plan.cluster);
     if (!cluster.isOwned && !args.yes)
       await refuseWithoutConsent(plan, "the plan injects faults into a cluster that xce_test did not start");
-    for (const { fault } of plan.rounds) assertAvailable(findFault(fault), cluster);
+    for (const round of plan.rounds) assertAvailable(round, cluster);
     const flags = [
       ...(args.round ? ["--round", args.round] : []),
       ...assignments.flatMap((assignment) => ["--set", assignment]),
@@ -83,9 +107,9 @@ export const replayCommand = defineCommand({
     while (results.length < repeatCount) {
       const out = repeatCount === 1 ? directory : join(directory, String(results.length + 1));
       // A selected round runs as round 1 of its own plan.
-      const selection = roundNumber ? `, with round ${roundNumber} of the saved plan as round 1` : "";
+      const selection = range ? `, with round ${range[0]} of the saved plan as round 1` : "";
       await writeStdout(`run ${results.length + 1} of ${repeatCount}${selection}`);
-      const { result } = await runPlan({ plan: structuredClone(plan), cluster, customFaults: [] }, { out });
+      const { result } = await runPlan({ plan, cluster, customFaults: [] }, { out });
       if (result.exitCode > 128) return result.exitCode;
       results.push(result);
       if (result.verdict === "ERROR") break;

@@ -1,125 +1,111 @@
-/** Builds `result.json` from what a runner recorded. */
+/** Computes `result.json` from the plan, the events and the totals of the journals. No I/O. */
 
-import { computeRunVerdict, verdicts } from "../checker/verdict.ts";
-import { formatDisplayUrl } from "../client/url.ts";
-import { getEpochMs } from "../platform/clock.ts";
-import { maskSecrets } from "../platform/secrets.ts";
+import { computeRunVerdict, type PhaseOutcome, type VerdictWithReason, verdicts } from "../checker/verdict.ts";
 import { quoteShellWord } from "../platform/shell.ts";
 import { Status } from "../platform/status.ts";
-import type { RoundResult, RunResult } from "../report/result.ts";
-import type { Runner } from "./runner.ts";
+import { maskResult, type RoundResult, type RunResult } from "../report/result.ts";
+import { listCrashSites, listNotSelected, listNotTested, listTestedRounds } from "./coverage.ts";
+import { filterEvents, type TimedEvent } from "./events.ts";
+import type { Plan } from "./plan.ts";
+import { buildRoundResult, splitRounds } from "./round-result.ts";
+import type { RunStatistics } from "./statistics.ts";
 
-function listNotTested({ notTested, prepared: { plan } }: Runner, rounds: RoundResult[]): Record<string, string> {
-  const reasons = new Map(notTested);
-  const injected = rounds.filter(({ isSkipped, actions }) => !isSkipped && actions.length);
-  const hasRun = (name: string): boolean =>
-    injected.some(({ fault }) => fault.split("+").includes(name) || fault === name);
-  for (const { fault } of plan.rounds.filter((round) => !hasRun(round.fault))) {
-    reasons.set(
-      fault,
-      rounds.find((round) => round.fault === fault && round.isSkipped)?.notes[0] ?? "The run ended before it.",
-    );
-  }
-  for (const { site } of listCrashSites(plan.rounds, rounds).filter(({ isTested }) => !isTested)) {
-    const wasTried = rounds.some(({ crashPoint }) => crashPoint?.site === site);
-    reasons.set(
-      `crash-point ${site}`,
-      wasTried ? "The primary did not reach this site again." : "The run ended before it.",
-    );
-  }
-  if (!hasRun("cold-restart") && !reasons.has("cold-restart")) {
-    reasons.set(
-      "cold-restart",
-      "No round ran it, and a job that is only in the nodes' memory survives most other faults.",
-    );
-  }
-  const hasPowerCut = injected.some(
-    ({ actions, crashPoint }) => crashPoint?.crash === "power-cut" || actions.some(({ type }) => type === "power-cut"),
+type JournalTotals = Pick<RunStatistics, "acked" | "unknown" | "badReplies" | "timeline">;
+type RunStart = Extract<TimedEvent, { type: "run" }>;
+
+/** A round that was skipped proves nothing, so it cannot stand for a fault that the user asked for. */
+function findUntestedReason(plan: Plan, rounds: RoundResult[], events: TimedEvent[]): string | undefined {
+  const inconclusiveEffect = filterEvents(events, "effect").find(({ effect }) => effect.isInconclusive)?.effect;
+  if (inconclusiveEffect) return inconclusiveEffect.untestedReason;
+  const faultRounds = rounds.filter(({ isClosingRestart }) => !isClosingRestart);
+  const testedFaults = new Set(listTestedRounds(faultRounds, events).map(({ fault }) => fault));
+  const isRequired = (name: string): boolean =>
+    testedFaults.size === 0 || plan.rounds.some(({ fault, isNamed }) => isNamed && fault === name);
+  const skipped = faultRounds.find(
+    ({ fault, isSkipped }) => isSkipped && isRequired(fault) && !testedFaults.has(fault),
   );
-  if (!hasPowerCut) {
-    const caveat = "SIGKILL leaves the page cache alone, so this run did not test fsync.";
-    reasons.set("power-cut", [reasons.get("power-cut"), caveat].filter(Boolean).join(" "));
-  }
-  return Object.fromEntries(reasons);
+  return skipped ? `${skipped.fault} was not tested: ${skipped.notes[0]}` : plan.incompleteReason;
 }
 
-function listCrashSites(planned: Pick<RoundResult, "crashPoint">[], rounds: RoundResult[]): RunResult["crashSites"] {
-  const isTested = (site: string): boolean =>
-    rounds.some(
-      ({ crashPoint, actions }) => crashPoint?.site === site && actions.some(({ effect }) => effect.isObserved),
-    );
-  const sites = new Set([...planned, ...rounds].flatMap(({ crashPoint }) => crashPoint?.site ?? []));
-  return [...sites].map((site) => ({ site, isTested: isTested(site) }));
+/** The run's verdict, with what failed outside any round. */
+export function judgeRun(
+  plan: Plan,
+  events: TimedEvent[],
+): VerdictWithReason & { rounds: RoundResult[]; runErrors: PhaseOutcome[] } {
+  const roundEvents = splitRounds(events);
+  const rounds = roundEvents.map(buildRoundResult);
+  const isComplete = events.some(({ type }) => type === "complete");
+  const runErrors: PhaseOutcome[] = filterEvents(events, "error");
+  const detail = isComplete && findUntestedReason(plan, rounds, events);
+  if (detail) runErrors.push({ phase: "soak", status: Status.unavailable, detail });
+  const history = {
+    rounds: roundEvents.map((round) => ({ outcomes: filterEvents(round, "outcome") })),
+    runErrors,
+    isComplete,
+  };
+  return { ...computeRunVerdict(history), rounds, runErrors };
 }
 
-function listAdvice({ prepared: { cluster }, output, scopes, connection, evidenceName }: Runner): string[] {
-  if (cluster.driver === "reference" && evidenceName && connection && !output.failure) {
-    const command = `xce_test cluster up --dir ${quoteShellWord(`${output.path}/${evidenceName}`)}`;
+function listAdvice({ outputDirectory, isOwned }: RunStart, plan: Plan, events: TimedEvent[]): string[] {
+  const [evidence] = filterEvents(events, "evidence");
+  if (plan.cluster.type === "reference" && evidence) {
+    const command = `xce_test cluster up --dir ${quoteShellWord(`${outputDirectory}/${evidence.name}`)}`;
     return [`the reference cluster is stopped and its data is kept; to look at it: ${command}`];
   }
-  if (cluster.isOwned || !scopes.some(({ mayHoldJobs }) => mayHoldJobs)) return [];
-  return [`the soak's jobs are kept; to delete them: xce_test cleanup ${quoteShellWord(output.path)}`];
+  const hasLoad = filterEvents(events, "phase").some(({ phase }) => phase === "load");
+  if (isOwned || !hasLoad || filterEvents(events, "purged").length === filterEvents(events, "scope").length) return [];
+  return [`the soak's jobs are kept; to delete them: xce_test cleanup ${quoteShellWord(outputDirectory)}`];
 }
 
-export function buildResult(runner: Runner, signalExitCode?: number): RunResult {
-  const { prepared, statistics, connection, context, nodeTable, runErrors } = runner;
-  const { plan, cluster } = prepared;
-  const { verdict, reason } = computeRunVerdict(runner);
-  const rounds = runner.rounds.map(({ result }) => result);
+function computeTotals(plan: Plan, rounds: RoundResult[], journals: JournalTotals): RunResult["totals"] {
   const sum = (getCount: (round: RoundResult) => number | boolean): number =>
     rounds.reduce((total, round) => total + Number(getCount(round)), 0);
-  // A URL or a cluster file that is refused before any fault is a mistake in the command, like a bad flag.
-  const firstOutcomes = [...runErrors, ...(runner.rounds[0]?.outcomes.filter(({ step }) => step === "health") ?? [])];
-  const isRefused = verdict === "ERROR" && firstOutcomes.some(({ status }) => status === Status.usage);
-  const notTestedReasons = listNotTested(runner, rounds);
-  const upgraded = Object.entries(plan.upgrade ?? {}).map(([name, value]) => [`${name} (upgraded)`, value] as const);
   return {
+    rounds: sum(({ isClosingRestart, isSkipped, actions }) => !isClosingRestart && !isSkipped && actions.length > 0),
+    acked: journals.acked,
+    lost: sum(({ lost }) => lost),
+    // The same jobs are missing again in each round on the same cluster.
+    missing: plan.keepGoing ? sum(({ missing }) => missing) : (rounds.findLast(({ checked }) => checked)?.missing ?? 0),
+    unknown: journals.unknown,
+    badReplies: journals.badReplies,
+    lagged: sum(({ lagged }) => lagged),
+    inconclusive: sum(({ verdict }) => verdict === "INCONCLUSIVE"),
+  };
+}
+
+/** `events` begins with the `run` event. */
+export function buildResult(plan: Plan, events: TimedEvent[], journals: JournalTotals): RunResult {
+  const start = events[0] as RunStart;
+  const { verdict, reason, rounds, runErrors } = judgeRun(plan, events);
+  // A URL or a cluster file that is refused before any fault is a mistake in the command, like a bad flag.
+  const firstOutcomes = [...runErrors, ...filterEvents(events, "outcome").slice(0, 1)];
+  const isRefused = verdict === "ERROR" && firstOutcomes.some(({ status }) => status === Status.usage);
+  const descriptions = filterEvents(events, "cluster").map(({ cluster }) => cluster);
+  const crashSites = listCrashSites(plan, rounds, events);
+  const notTestedReasons = listNotTested(plan, rounds, events, crashSites);
+  return maskResult({
     version: 1,
     verdict,
     reason,
-    exitCode: signalExitCode ?? (isRefused ? Status.usage : verdicts[verdict]),
+    exitCode: filterEvents(events, "end")[0]?.signalExitCode ?? (isRefused ? Status.usage : verdicts[verdict]),
     seed: plan.seed,
-    startedAt: runner.startedAt,
-    endedAt: getEpochMs(),
-    cluster: {
-      driver: cluster.driver,
-      name: cluster.name,
-      system: connection?.url.system.name,
-      version: connection?.serverVersion ?? context?.description?.version,
-      url: connection && formatDisplayUrl(connection.url),
-      nodes: nodeTable.addresses,
-      settings: Object.fromEntries(
-        [...Object.entries(cluster.settings), ...upgraded].map(([name, value]) => [name, maskSecrets(value)]),
-      ),
-    },
-    options: {
-      ...plan.options,
-      ...(context && { electTimeout: context.timeoutMs }),
-      ...(plan.keepGoing && { keepGoing: 1 }),
-    },
+    startedAt: start.at,
+    endedAt: events.at(-1)?.at ?? start.at,
+    // The version that the cluster file's command prints comes first, and is more exact than the server's own.
+    cluster: Object.assign({}, ...descriptions, { version: descriptions.find(({ version }) => version)?.version }),
+    options: { ...plan.options, electTimeout: start.electTimeoutMs, ...(plan.keepGoing && { keepGoing: 1 }) },
     faults: [...new Set(plan.rounds.map(({ fault }) => fault))],
     command: plan.command,
-    outputDirectory: runner.output.path,
-    totals: {
-      rounds: sum(({ isClosingRestart, isSkipped, actions }) => !isClosingRestart && !isSkipped && actions.length > 0),
-      acked: statistics.acked,
-      lost: sum(({ lost }) => lost),
-      // The same jobs are missing again in each round on the same cluster.
-      missing: plan.keepGoing
-        ? sum(({ missing }) => missing)
-        : (rounds.findLast(({ checked }) => checked)?.missing ?? 0),
-      unknown: statistics.unknown,
-      badReplies: statistics.badReplies,
-      lagged: sum(({ lagged }) => lagged),
-      inconclusive: sum((round) => round.verdict === "INCONCLUSIVE"),
-    },
+    outputDirectory: start.outputDirectory,
+    totals: computeTotals(plan, rounds, journals),
     rounds,
     notTested: Object.keys(notTestedReasons),
     notTestedReasons,
-    crashSites: listCrashSites(plan.rounds, rounds),
-    roleChanges: nodeTable.roleChanges,
-    timeline: statistics.timeline.buildTimeline(),
+    notSelected: listNotSelected(plan),
+    crashSites,
+    roleChanges: filterEvents(events, "role").map(({ at, node, role }) => ({ at: Math.round(at), node, role })),
+    timeline: journals.timeline.buildTimeline(),
     errors: runErrors.map(({ detail }) => detail),
-    advice: listAdvice(runner),
-  };
+    advice: listAdvice(start, plan, events),
+  });
 }

@@ -1,115 +1,108 @@
-/** Reads a run's plan and events. The directory may come from someone else, and its plan holds shell commands. */
+/** Writes and reads a run's plan, and reads its events. The directory may come from someone else, and its plan holds shell commands. */
 
+import { hash } from "node:crypto";
+import { existsSync, lstatSync, readFileSync } from "node:fs";
+import { hostname } from "node:os";
 import { join } from "node:path";
 import * as v from "valibot";
-import type { FaultAction } from "../cluster/cluster.ts";
+import { findFault } from "../faults/catalog.ts";
+import { listActionTypes } from "../faults/step.ts";
 import { writeStderr } from "../platform/output.ts";
+import { count, text } from "../platform/schema.ts";
+import { registerCommandSecrets, registerSecretVariables } from "../platform/secrets.ts";
 import { createUsageError } from "../platform/status.ts";
 import { escapeLines } from "../platform/text.ts";
 import { readRunFile } from "../report/read.ts";
-import type { RunEvent } from "./output-directory.ts";
-import type { Plan } from "./plan.ts";
-import { computeOrigin } from "./plan-file.ts";
+import { type SavedEvent, savedEventSchema } from "./events.ts";
+import type { OutputDirectory } from "./output-directory.ts";
+import { createRound, deriveSeed, type Plan, planSchema, setCrashPoint } from "./plan.ts";
 
-const count = v.pipe(v.number(), v.safeInteger(), v.minValue(0));
-const optionalCount = v.optional(count);
-const variables = v.record(v.string(), v.string());
-
-const planSchema: v.GenericSchema<Plan & { origin: string }> = v.object({
-  version: v.literal(1),
-  origin: v.string(),
-  seed: count,
-  cluster: v.variant("type", [
-    v.object({ type: v.literal("reference"), defect: v.optional(v.string()) }),
-    v.object({
-      type: v.literal("control"),
-      masters: v.string(),
-      control: v.optional(v.string()),
-      directory: v.string(),
-      isSupervised: v.boolean(),
-    }),
-    v.object({
-      type: v.literal("file"),
-      definition: v.object({ name: v.string(), text: v.string(), directory: v.string(), bases: v.optional(variables) }),
-      settings: variables,
-      nodeCount: v.optional(v.pipe(count, v.minValue(1), v.maxValue(9))),
-      isSupervised: v.optional(v.boolean()),
-    }),
-  ]),
-  options: v.object({
-    ...v.entriesFromList(["jobs", "concurrency", "maxJobs", "linger", "rejoinSettle", "settle"], count),
-    ...v.entriesFromList(["rate", "payloadBytes", "electTimeout", "maxFailover", "timeout"], optionalCount),
-  }),
-  rounds: v.pipe(
-    v.array(
-      v.object({
-        fault: v.string(),
-        isNamed: v.boolean(),
-        customIndex: optionalCount,
-        crashPoint: v.optional(v.object({ site: v.string(), crash: v.picklist(["kill", "power-cut"]) })),
-      }),
-    ),
-    v.minLength(1),
-  ),
-  roundCount: optionalCount,
-  durationMs: v.optional(v.number()),
-  roundOffset: count,
-  hasClosingRestart: v.boolean(),
-  keepGoing: v.boolean(),
-  upgrade: v.optional(variables),
-  notTested: variables,
-  command: v.string(),
-});
-
-const nodeSchema = v.object({ number: count, host: v.string(), port: count });
-const actionSchema = v.looseObject({ type: v.string(), nodes: v.array(nodeSchema) });
-
-const eventSchema: v.GenericSchema<RunEvent> = v.variant("type", [
-  v.object({
-    type: v.literal("scope"),
-    scope: v.string(),
-    journal: v.pipe(v.string(), v.regex(/^journal-\d+\.tsv$/)),
-    namespace: v.optional(v.string()),
-  }),
-  v.object({ type: v.literal("purged"), scope: v.string() }),
-  v.object({
-    type: v.literal("inject"),
-    id: count,
-    fault: v.string(),
-    revert: v.optional(v.custom<FaultAction>((action) => v.is(actionSchema, action))),
-  }),
-  v.object({ type: v.literal("reverted"), id: count }),
-  v.object({ type: v.literal("step"), round: count, step: v.string(), status: count }),
-]);
-
-export function readPlan(directory: string): { plan: Plan; isRecordedHere: boolean } {
-  const { origin, ...plan } = readRunFile(directory, "plan.json", (text) => v.parse(planSchema, JSON.parse(text)));
-  return { plan, isRecordedHere: origin === computeOrigin(join(directory, "plan.json")) };
+/** Identifies the file itself on this machine, so that no copy of it, and no file made elsewhere, can match. */
+function computeOrigin(path: string): string {
+  const { ino, uid, birthtimeMs } = lstatSync(path);
+  const machineId = existsSync("/etc/machine-id") ? readFileSync("/etc/machine-id", "utf8") : "";
+  const identity = [machineId, hostname(), ino, Math.floor(birthtimeMs / 1000), uid, process.geteuid?.()];
+  return hash("sha256", JSON.stringify(identity));
 }
 
-/** A last line with no newline was cut short, before the change that it describes was made. */
-export const readEvents = (directory: string): RunEvent[] =>
-  readRunFile(directory, "events.jsonl", (text) =>
-    text
+export function writePlan(output: OutputDirectory, plan: Plan): void {
+  // The origin depends on the file's inode, so the file must exist first.
+  output.writeFile("plan.json", "", "a");
+  if (output.failure) return;
+  const origin = computeOrigin(output.getPath("plan.json"));
+  output.writeFile("plan.json", `${JSON.stringify({ ...plan, origin }, null, 2)}\n`);
+}
+
+/** In version 1, a round was only the name of a built-in fault. */
+const planVersion1Schema = v.pipe(
+  v.object({
+    ...v.omit(planSchema, ["actionTypes"]).entries,
+    version: v.literal(1),
+    rounds: v.pipe(
+      v.array(
+        v.object({
+          fault: text,
+          isNamed: v.boolean(),
+          customIndex: v.optional(count),
+          crashPoint: v.optional(v.object({ site: text, crash: v.picklist(["kill", "power-cut"]) })),
+        }),
+      ),
+      v.minLength(1),
+    ),
+  }),
+  v.transform((plan): Plan => {
+    const rounds = plan.rounds.map(({ fault: name, isNamed, customIndex, crashPoint }, index) => {
+      const round = createRound(
+        customIndex === undefined ? findFault(name) : { name, steps: [] },
+        deriveSeed(plan.seed, index),
+      );
+      return { ...setCrashPoint(round, crashPoint?.site, crashPoint?.crash), isNamed, customIndex };
+    });
+    return { ...plan, version: 2, rounds, actionTypes: rounds.flatMap(({ steps }) => listActionTypes(steps)) };
+  }),
+);
+
+export function readPlan(directory: string): { plan: Plan; isRecordedHere: boolean } {
+  return readRunFile(directory, "plan.json", (content) => {
+    const document = JSON.parse(content);
+    const plan = v.parse(document?.version === 1 ? planVersion1Schema : planSchema, document);
+    return { plan, isRecordedHere: document.origin === computeOrigin(join(directory, "plan.json")) };
+  });
+}
+
+const savedEventTypes: string[] = savedEventSchema.options.map(({ entries }) => entries.type.literal);
+
+/** A last line without a newline was cut short, before the change that it describes was made. */
+export const readEvents = (directory: string): SavedEvent[] =>
+  readRunFile(directory, "events.jsonl", (content) =>
+    content
       .split("\n")
       .slice(0, -1)
       .filter((line) => line.trim())
-      .map((line) => v.parse(eventSchema, JSON.parse(line))),
+      .map((line) => v.parse(v.looseObject({ type: text }), JSON.parse(line)))
+      .filter(({ type }) => savedEventTypes.includes(type))
+      .map((event) => v.parse(savedEventSchema, event)),
   );
 
-function formatCommands({ cluster, upgrade }: Plan): string {
+function formatCommands({ cluster, upgrade = {} }: Plan): string {
   if (cluster.type === "reference") return "the reference cluster, which runs no shell command";
   if (cluster.type === "control")
     return `directory: ${cluster.directory}\nmasters: ${cluster.masters}\ncontrol: ${cluster.control ?? ""}`;
-  const settings = [...Object.entries(cluster.settings), ...Object.entries(upgrade ?? {})].map(
+  const { directory, text: fileText, bases = {} } = cluster.definition;
+  registerSecretVariables(cluster.settings);
+  registerSecretVariables(upgrade);
+  const settings = [...Object.entries(cluster.settings), ...Object.entries(upgrade)].map(
     (pair) => `set: ${pair.join("=")}\n`,
   );
-  const { directory, text, bases = {} } = cluster.definition;
-  return `directory: ${directory}\n${settings.join("")}${[text, ...Object.values(bases)].join("\n---\n").trimEnd()}`;
+  return `directory: ${directory}\n${settings.join("")}${[fileText, ...Object.values(bases)].join("\n---\n").trimEnd()}`;
 }
 
 /** Shows what the plan would run, and refuses to go on. */
 export async function refuseWithoutConsent(plan: Plan, reason: string): Promise<never> {
-  await writeStderr(escapeLines(formatCommands(plan)));
-  throw createUsageError(`${reason}; read its commands above, and pass --yes to run them`);
+  const commands = formatCommands(plan);
+  registerCommandSecrets(commands);
+  const shownCommands = escapeLines(commands);
+  await writeStderr(shownCommands);
+  const remark = shownCommands.includes("[secret]") ? " and the text of each [secret] in plan.json" : "";
+  throw createUsageError(`${reason}; read its commands above${remark}, and pass --yes to run them`);
 }

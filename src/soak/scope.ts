@@ -20,8 +20,6 @@ export class Scope implements AsyncDisposable {
   readonly journalPath: string;
   readonly childOptions: ChildOptions;
   readonly timeoutArgs: string[];
-  /** Something was submitted, and no purge has been confirmed since. */
-  mayHoldJobs = false;
   readonly #output: OutputDirectory;
   readonly #idleProcesses: ScriptProcess[] = [];
   #checkProcess?: ScriptProcess;
@@ -84,10 +82,10 @@ export class Scope implements AsyncDisposable {
     }
   }
 
-  /** Runs a command that waits. One bad reply ends such a command, and must not pass for `timeoutMs` with no recovery. */
+  /** Runs a command that waits. One bad reply ends such a command early, so it is run again until `timeoutMs` has passed. */
   async runWait(formatLine: (remainingMs: number) => string, timeoutMs: number, signal: AbortSignal): Promise<void> {
     const deadline = getActiveMs() + timeoutMs;
-    for (let remainingMs = timeoutMs; ; ) {
+    for (let remainingMs = Math.max(1, Math.ceil(timeoutMs)); ; ) {
       const record = await this.run(formatLine(remainingMs), signal);
       remainingMs = Math.floor(deadline - getActiveMs()) - retryDelayMs;
       if (record.status !== Status.unavailable || remainingMs < retryDelayMs) return void assertSuccess(record);
@@ -112,12 +110,12 @@ export class Scope implements AsyncDisposable {
     return record;
   }
 
-  /** A purge that fails leaves jobs behind, which is no verdict on the cluster's durability. */
-  async purge(signal: AbortSignal): Promise<void> {
+  /** Returns whether the purge was confirmed. One that fails leaves jobs behind, which is not a finding. */
+  async purge(signal: AbortSignal): Promise<boolean> {
     await using script = this.startWriter();
-    if ((await this.runIn(script, "jobpurge", signal)).status) return;
-    this.mayHoldJobs = false;
+    if ((await this.runIn(script, "jobpurge", signal)).status) return false;
     this.#output.writeEvent({ type: "purged", scope: this.url.scope });
+    return true;
   }
 
   async [Symbol.asyncDispose](): Promise<void> {

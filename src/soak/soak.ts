@@ -2,21 +2,22 @@
 
 import { readdirSync, readFileSync } from "node:fs";
 import type { Verdict } from "../checker/verdict.ts";
+import type { Cluster } from "../cluster/cluster.ts";
 import { getActiveMs } from "../platform/clock.ts";
 import { writeStdout } from "../platform/output.ts";
 import { getSignalExitCode, trapSignals } from "../platform/signals.ts";
 import { Failure, Status } from "../platform/status.ts";
-import { ConsoleReporter } from "../report/console.ts";
+import { ConsoleReporter, type Progress } from "../report/console.ts";
 import { renderHtmlReport } from "../report/html.ts";
 import { renderJunitReport } from "../report/junit.ts";
 import type { RunResult } from "../report/result.ts";
 import { formatSummary } from "../report/summary.ts";
 import type { SoakOptions } from "./options.ts";
 import { OutputDirectory } from "./output-directory.ts";
-import { writePlan } from "./plan-file.ts";
 import { type PreparedPlan, preparePlan } from "./planner.ts";
 import { buildResult } from "./result.ts";
 import { Runner } from "./runner.ts";
+import { writePlan } from "./saved-run.ts";
 
 export interface SoakResult {
   verdict: Verdict;
@@ -32,14 +33,31 @@ export interface SoakResult {
   result: RunResult;
 }
 
-function writeReports(runner: Runner, signalExitCode?: number): RunResult {
-  const json = JSON.stringify(buildResult(runner, signalExitCode));
-  // Parsed again, so that the reports can show nothing that the file does not hold.
+function writeReports(output: OutputDirectory, builtResult: RunResult): RunResult {
+  const json = JSON.stringify(builtResult);
+  // It is parsed again, so that the reports can show nothing that the file does not hold.
   const result: RunResult = JSON.parse(json);
-  runner.output.writeFile("result.json", `${json}\n`);
-  runner.output.writeFile("junit.xml", renderJunitReport(result));
-  runner.output.writeFile("report.html", renderHtmlReport(result));
+  output.writeFile("result.json", `${json}\n`);
+  output.writeFile("junit.xml", renderJunitReport(result));
+  output.writeFile("report.html", renderHtmlReport(result));
   return result;
+}
+
+async function getProgress(
+  { schedule, statistics }: Runner,
+  { events }: OutputDirectory,
+  cluster: Cluster,
+): Promise<Progress> {
+  const { number: roundNumber = 0, round } = events.findLast((event) => event.type === "round") ?? {};
+  return {
+    roundNumber,
+    roundCount: round?.isClosingRestart ? roundNumber - 1 : schedule?.roundCount,
+    remainingMs: (schedule?.deadline ?? 0) - getActiveMs(),
+    fault: round?.fault ?? "",
+    phase: events.findLast((event) => event.type === "phase")?.phase ?? "soak",
+    awaited: statistics.acked === 0 ? await cluster.describeStartup?.().catch(() => undefined) : undefined,
+    acked: statistics.update().acked,
+  };
 }
 
 const readLostIds = (output: OutputDirectory): string[] =>
@@ -62,22 +80,17 @@ export async function runPlan(
   writePlan(output, plan);
   const runner = new Runner(prepared, output, controller.signal);
   const reporter = new ConsoleReporter({ isSilent: Boolean(json) });
-  reporter.showStart(buildResult(runner));
-  reporter.showProgress(() => {
-    const round = runner.rounds.at(-1);
-    const { number: roundNumber = 0, fault = "", isClosingRestart } = round?.result ?? {};
-    const roundCount = isClosingRestart ? roundNumber - 1 : plan.roundCount;
-    const remainingMs = runner.deadline - getActiveMs();
-    const { acked } = runner.statistics.update();
-    return { roundNumber, roundCount, remainingMs, fault, step: round?.step ?? "soak", acked };
-  });
-  await runner.run(({ result }) => reporter.showRound(result, plan.roundCount));
+  const getResult = (): RunResult => buildResult(plan, output.events, runner.statistics);
+  reporter.showStart(getResult());
+  reporter.showProgress(() => getProgress(runner, output, prepared.cluster));
+  await runner.run((round) => reporter.showRound(round, runner.schedule?.roundCount));
+  output.writeEvent({ type: "end", signalExitCode });
 
-  let result = writeReports(runner, signalExitCode);
+  let result = writeReports(output, getResult());
   if (output.failure) {
     // A report that was written before the disk filled must not go on saying PASS.
     runner.recordError(output.failure);
-    result = writeReports(runner, signalExitCode);
+    result = writeReports(output, getResult());
   }
   await reporter.showResult(result, { hasReport: !output.failure });
   if (json) await writeStdout(JSON.stringify(result)).catch(() => {});

@@ -12,7 +12,14 @@ function createContext(standbyNames) {
   const run = async (line) => ({ status: 0, result: line === "members" ? { members: getMembers() } : {} });
   const { signal } = new AbortController();
   const scope = { run, runWait: async () => {} };
-  return { scope, signal, cluster: { isOwned: true }, nodeTable: new NodeTable(), timeoutMs: 2000 };
+  return {
+    scope,
+    signal,
+    cluster: { isOwned: true },
+    nodeTable: new NodeTable(() => {}),
+    output: { writeEvent() {} },
+    electTimeoutMs: 2000,
+  };
 }
 
 test("a primary that had a synchronous standby must have one again before the next fault", async () => {

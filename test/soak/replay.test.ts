@@ -52,7 +52,7 @@ test("cleanup reverts what a killed soak left, and a replay on that cluster need
 test.for([
   [undefined, /has no plan\.json: it is not the --out directory/],
   ['{"version":1,"se', /truncated/],
-  ['{"version":2}', /has format version 2/],
+  ['{"version":3}', /has format version 3/],
   ["[]", /version is missing/],
 ])("a plan.json of %j is refused with its cause", async ([content, message]) => {
   const sandbox = createSandbox();

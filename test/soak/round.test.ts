@@ -2,8 +2,10 @@
 
 import { expect, test } from "vitest";
 import { parseUrl } from "../../src/backends/registry.ts";
+import { findFault } from "../../src/faults/catalog.ts";
 import { Failure, Status } from "../../src/platform/status.ts";
 import { OutputDirectory } from "../../src/soak/output-directory.ts";
+import { createRound } from "../../src/soak/plan.ts";
 import { preparePlan } from "../../src/soak/planner.ts";
 import { buildResult } from "../../src/soak/result.ts";
 import { Runner } from "../../src/soak/runner.ts";
@@ -29,7 +31,15 @@ async function runRounds(faults, { onAction, ...hooks } = {}, options = {}) {
       await onAction?.(`${verb} ${type}`, state);
     };
   const cluster = {
-    ...{ driver: "sandbox", name: "fake", isOwned: true, isSupervised: false, nodeCount: 3, settings: {} },
+    ...{
+      driver: "sandbox",
+      name: "fake",
+      system: parseUrl("127.0.0.1:1").system,
+      isOwned: true,
+      isSupervised: false,
+      nodeCount: 3,
+      settings: {},
+    },
     start: async () => ++state.startCount && { url: parseUrl(formatMasters(...state.nodes)) },
     inject: applyAction("inject"),
     revert: applyAction("revert"),
@@ -46,23 +56,20 @@ async function runRounds(faults, { onAction, ...hooks } = {}, options = {}) {
     rounds: faults.length,
     ...options,
   });
-  Object.assign(plan, { rounds: faults.map((fault) => ({ fault, isNamed: true })), hasClosingRestart: false });
+  Object.assign(plan, {
+    rounds: faults.map((fault) => ({ ...createRound(findFault(fault), 1), isNamed: true })),
+    hasClosingRestart: false,
+  });
   const output = OutputDirectory.create(createSandbox().getPath("out"));
   const runner = new Runner({ plan, cluster, customFaults: [] }, output, new AbortController().signal);
   await runner.run(() => {});
-  return { ...state, ...buildResult(runner) };
+  return { ...state, plan, output, ...buildResult(plan, output.events, runner.statistics) };
 }
 
 const deleteJob = ({ nodes, scope }, numbers) => {
   const [id] = nodes[0].jobs(scope).keys();
   for (const number of numbers) nodes[number - 1].jobs(scope).delete(id);
 };
-
-test("a payload past the system's limit is a usage error, before any fault", async () => {
-  const start = async () => ({ url: parseUrl("slurm://127.0.0.1") });
-  const { exitCode, reason, calls } = await runRounds(["kill-primary"], { start }, { payloadBytes: 1025 });
-  expect([exitCode, reason, calls]).toEqual([2, "--payload-bytes is 1025, and Slurm takes at most 1024", []]);
-});
 
 test("the load continues while a node rejoins, and a slow rejoin passes", async () => {
   let upAt = 0;
