@@ -1,31 +1,16 @@
-/** Every system that a URL can name. */
+/** Selects the system that a URL names. */
 
 import { type ClusterUrl, parseHostUrl, type System } from "../client/url.ts";
 import { registerSecrets } from "../platform/secrets.ts";
 import { parseChoice } from "../platform/values.ts";
-import { adapterSystems } from "./adapters.ts";
-import { etcdSystem } from "./etcd/system.ts";
-import { natsSystem } from "./nats/system.ts";
-import { nomadSystem } from "./nomad/system.ts";
-import { postgresSystem } from "./postgres/system.ts";
-import { redisSystem } from "./redis/system.ts";
-import { slurmSystem } from "./slurm/system.ts";
-import { xceSystem } from "./xce/system.ts";
+import { systems } from "./systems.ts";
 
-const systems = [
-  xceSystem,
-  nomadSystem,
-  etcdSystem,
-  redisSystem,
-  slurmSystem,
-  postgresSystem,
-  natsSystem,
-  ...adapterSystems,
-];
 const systemsByScheme = new Map(systems.flatMap((system) => system.schemes.map((scheme) => [scheme, system])));
 
-// For every system, because a control command or an adapter may print another system's credential.
-registerSecrets(systems.flatMap((system) => system.getSecrets?.() ?? []));
+// Variables with names such as PGPASSWORD are masked by their name. These two can hold a credential as well:
+// ETCDCTL_USER can be NAME:PASSWORD, and a NATS_USER without a password is a token.
+const { ETCDCTL_USER, NATS_USER, NATS_PASSWORD } = process.env;
+registerSecrets([ETCDCTL_USER?.replace(/^[^:]*:?/, ""), NATS_PASSWORD || NATS_USER]);
 
 export function parseUrl(text: string): ClusterUrl {
   const url = text.trim();

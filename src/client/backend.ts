@@ -42,7 +42,7 @@ export interface Page {
 export interface Member {
   address: string;
   role: "primary" | "follower" | "starting" | "down";
-  /** Why the cluster is not yet healthy, when this node has its role but has not caught up. */
+  /** Why this node makes the cluster unhealthy: it has not caught up, for example, or cannot be reached. */
   unhealthyReason?: string;
   /** The system's own identifier of this member, where the member answered. */
   id?: string;
@@ -59,6 +59,14 @@ export interface ClusterDescription {
   operations?: string[];
   /** Where the URL must name every voting member. `id` matches `Member.id`; `address` is the advertised one. */
   voters?: { id: string; address: string }[];
+}
+
+export interface Usage {
+  used: number;
+  /** 0 or NaN if there is no limit, or it is unknown. */
+  limit: number;
+  /** What the numbers count, and the setting that limits it. */
+  description: string;
 }
 
 export interface PageRequest {
@@ -116,6 +124,8 @@ export interface Backend {
   /** Every node, in an order that does not change. One that is silent for `memberTimeoutMs` is down. */
   listMembers(context: RequestContext): Promise<Member[]>;
   describeCluster?(node: string, context: RequestContext): Promise<ClusterDescription>;
+  /** For a limit that the cluster's other users share: how much of it is in use. */
+  readUsage?(node: string, context: RequestContext): Promise<Usage>;
   /** Absent where replicas cannot be read. */
   readonly replicas?: ReplicaReader;
   /** A list can show one stored job twice. Without this, a repeated id is a duplicated job. */

@@ -1,10 +1,15 @@
+import { getActiveMs } from "../platform/clock.ts";
 import { createUsageError } from "../platform/status.ts";
-import type { Acknowledgement, Backend, Job, Member, Submission } from "./backend.ts";
+import type { Acknowledgement, Backend, Job, Member, Submission, Usage } from "./backend.ts";
 import { ClusterError, rethrowAsUnapplied } from "./errors.ts";
 import { CallGroup, type CallOptions, type SendRequest } from "./failover.ts";
 import { canonicalizeId } from "./ids.ts";
 import { type FetchPage, JobCollector, scanList } from "./list.ts";
 import type { ClusterUrl, System } from "./url.ts";
+
+const usageIntervalMs = 1000;
+const isNearLimit = (usage?: Usage): boolean =>
+  usage !== undefined && usage.limit > 0 && usage.used > 0.9 * usage.limit;
 
 export const getDefaultTimeoutMs = (url: ClusterUrl): number => url.system.timeoutMs ?? 5000;
 
@@ -43,6 +48,8 @@ export class Client {
   readonly #calls = new CallGroup();
   readonly #submitOptions: CallOptions;
   #preferredNode: string;
+  #usage?: Usage;
+  #nextUsageReadAt = getActiveMs() + usageIntervalMs;
 
   static async open(url: ClusterUrl, timeoutMs = getDefaultTimeoutMs(url)): Promise<Client> {
     const { openBackend } = await url.system.load();
@@ -64,6 +71,7 @@ export class Client {
     const { backend, url } = this;
     if (job.elements && !this.system.supportsArrays)
       throw createUsageError(`${url.scheme} has no job arrays; leave out -a`);
+    if (backend.readUsage) await this.#verifyHeadroom(backend.readUsage);
     const submitJob: SendRequest<Acknowledgement> = (node, context) => backend.submit(node, job, context);
     const { answer, node, isResent } = await this.#calls.start(submitJob, this.#preferredNode, this.#submitOptions);
     this.#preferredNode = node;
@@ -72,6 +80,22 @@ export class Client {
     if (id !== job.id && canonicalizeId(id) !== canonicalizeId(job.id))
       throw new ClusterError("bad-reply", `${node} acknowledged an id other than the one sent`);
     return { id, node: answer.node ?? this.#getAddress(node), position, isResent };
+  }
+
+  /** Refuses a submit when a shared limit is almost reached, so that a load never stops the cluster's other users. */
+  async #verifyHeadroom(readUsage: SendRequest<Usage>): Promise<void> {
+    if (getActiveMs() >= this.#nextUsageReadAt) {
+      this.#nextUsageReadAt = getActiveMs() + usageIntervalMs;
+      // Submits do not wait for the read, which would add to their measured latency, unless they are being refused.
+      const read = this.callMember(this.#preferredNode, readUsage).then(
+        (usage) => (this.#usage = usage),
+        () => {},
+      );
+      if (isNearLimit(this.#usage)) await read;
+    }
+    if (!this.#usage || !isNearLimit(this.#usage)) return;
+    const { used, limit, description } = this.#usage;
+    throw new ClusterError("refused", `${used} of ${limit} ${description} are in use; the rest is left to other users`);
   }
 
   /** An entry of `Backend.nodes` can be a description, such as "the PostgreSQL primary", instead of an address. */

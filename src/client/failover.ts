@@ -1,4 +1,4 @@
-/** Gets one request answered by whichever master can, before its deadline. */
+/** Gets one request answered by whichever node can, before its deadline. */
 
 import { getActiveMs } from "../platform/clock.ts";
 import { Failure, Status } from "../platform/status.ts";
@@ -8,7 +8,7 @@ import { ClusterError, type ErrorKind } from "./errors.ts";
 /** How long a node may be silent before the request also goes to the next. Its own reply is still accepted. */
 const hedgeDelayMs = 400;
 
-/** At the deadline, the error that is last in this list is the one reported. */
+/** If attempts failed in several ways by the deadline, the kind that comes latest in this list is reported. */
 const errorPriority: ErrorKind[] = ["no-master", "timeout", "redirect", "not-ready"];
 
 export type SendRequest<Answer> = (node: string, context: RequestContext) => Promise<Answer>;
@@ -18,7 +18,7 @@ export interface CallOptions {
   timeoutMs: number;
   /** The delay between passes over the nodes. */
   pollIntervalMs: number;
-  /** It may be sent again, or to a second node, while an earlier attempt could still take effect. */
+  /** The request may be sent again, or to a second node, while an earlier attempt could still take effect. */
   isIdempotent: boolean;
   /** The first error ends the call. */
   isSingleAttempt?: boolean;
@@ -32,22 +32,24 @@ interface CallResult<Answer> {
   isResent: boolean;
 }
 
-/** The calls in flight. They share one timer, since nearly every call ends before its own would fire. */
+/** The calls in flight, so that they can be cancelled together. */
 export class CallGroup {
-  readonly #calls = new Set<Call<unknown>>();
-  #timer?: ReturnType<typeof setTimeout>;
-  #wakeAt = Infinity;
+  readonly #calls = new Set<{ cancel(): void }>();
   #isClosed = false;
 
-  start<Answer>(
+  async start<Answer>(
     sendRequest: SendRequest<Answer>,
     firstNode: string,
     options: CallOptions,
   ): Promise<CallResult<Answer>> {
-    if (this.#isClosed) return Promise.reject(createCancellationError());
-    const call = new Call(this, sendRequest, firstNode, options);
-    this.#calls.add(call as Call<unknown>);
-    return call.result.promise;
+    if (this.#isClosed) throw createCancellationError();
+    const call = new Call(sendRequest, firstNode, options);
+    this.#calls.add(call);
+    try {
+      return await call.result.promise;
+    } finally {
+      this.#calls.delete(call);
+    }
   }
 
   /** Ends every call, and fails each later one. */
@@ -55,35 +57,10 @@ export class CallGroup {
     this.#isClosed = true;
     for (const call of this.#calls) call.cancel();
   }
-
-  remove(call: Call<unknown>): void {
-    this.#calls.delete(call);
-    if (this.#calls.size === 0) this.#timer?.unref();
-  }
-
-  scheduleWake(wakeAt: number): void {
-    if (this.#calls.size === 0) this.#timer?.ref();
-    if (wakeAt >= this.#wakeAt) return;
-    clearTimeout(this.#timer);
-    this.#wakeAt = wakeAt;
-    this.#timer = setTimeout(() => this.#wakeCalls(), Math.max(1, Math.ceil(wakeAt - getActiveMs())));
-  }
-
-  #wakeCalls(): void {
-    this.#wakeAt = Infinity;
-    const now = getActiveMs();
-    for (const call of this.#calls) {
-      if (call.wakeAt <= now) call.tryNextNode();
-      else this.scheduleWake(call.wakeAt);
-    }
-  }
 }
 
 class Call<Answer> implements RequestContext {
   readonly result = Promise.withResolvers<CallResult<Answer>>();
-  /** The end of the hedge delay or of the poll interval, or else the deadline. */
-  wakeAt = 0;
-  readonly #group: CallGroup;
   readonly #sendRequest: SendRequest<Answer>;
   readonly #firstNode: string;
   readonly #options: CallOptions;
@@ -94,12 +71,12 @@ class Call<Answer> implements RequestContext {
   #triedNodes: string[] = [];
   /** The attempts that are pending, or that failed and may have been applied. */
   #uncertainCount = 0;
+  #timer?: ReturnType<typeof setTimeout>;
   #controller?: AbortController;
   #error?: ClusterError;
   #isEnded = false;
 
-  constructor(group: CallGroup, sendRequest: SendRequest<Answer>, firstNode: string, options: CallOptions) {
-    this.#group = group;
+  constructor(sendRequest: SendRequest<Answer>, firstNode: string, options: CallOptions) {
     this.#sendRequest = sendRequest;
     this.#firstNode = firstNode;
     this.#options = options;
@@ -123,7 +100,7 @@ class Call<Answer> implements RequestContext {
     this.#triedNodes.push(node);
     this.#pendingSince.set(node, sentAt);
     this.#uncertainCount++;
-    this.#setTimer(isIdempotent ? Math.min(hedgeDelayMs, timeoutMs / (nodes.length + 1)) : timeoutMs, sentAt);
+    this.#setTimer(isIdempotent ? Math.min(hedgeDelayMs, timeoutMs / (nodes.length + 1)) : timeoutMs);
     this.#sendRequest(node, this).then(
       (answer) => this.#end() && this.result.resolve({ answer, node, isResent: this.#uncertainCount > 1 }),
       (error) => {
@@ -145,7 +122,7 @@ class Call<Answer> implements RequestContext {
     const { primary = "" } = error;
     // The primary is known and has the request. It is slow, and more requests at once would only add to its load.
     if (this.#pendingSince.has(primary)) this.#setTimer(hedgeDelayMs / 4);
-    else this.tryNextNode(nodes.includes(primary) ? primary : undefined);
+    else this.#tryNextNode(nodes.includes(primary) ? primary : undefined);
   }
 
   #recordError(error: ClusterError): void {
@@ -153,7 +130,7 @@ class Call<Answer> implements RequestContext {
       this.#error = error;
   }
 
-  tryNextNode(preferredNode?: string): void {
+  #tryNextNode(preferredNode?: string): void {
     const { nodes, pollIntervalMs, isIdempotent, retryAfterMs = Infinity } = this.#options;
     const now = getActiveMs();
     if (now >= this.#deadline) {
@@ -183,9 +160,17 @@ class Call<Answer> implements RequestContext {
     }
   }
 
-  #setTimer(delayMs: number, now = getActiveMs()): void {
-    this.wakeAt = Math.min(now + delayMs, this.#deadline);
-    this.#group.scheduleWake(this.wakeAt);
+  /** Tries the next node after `delayMs`, or ends the call if its deadline comes first. */
+  #setTimer(delayMs: number): void {
+    clearTimeout(this.#timer);
+    const wakeAt = Math.min(getActiveMs() + delayMs, this.#deadline);
+    // A timer keeps running while this process is suspended, but the deadline does not, so the clock decides.
+    const checkClock = (): void => {
+      const remainingMs = wakeAt - getActiveMs();
+      if (remainingMs > 0) this.#timer = setTimeout(checkClock, Math.ceil(remainingMs));
+      else this.#tryNextNode();
+    };
+    this.#timer = setTimeout(checkClock, Math.max(0, Math.ceil(wakeAt - getActiveMs())));
   }
 
   #expire(): void {
@@ -208,7 +193,7 @@ class Call<Answer> implements RequestContext {
   #end(): boolean {
     if (this.#isEnded) return false;
     this.#isEnded = true;
-    this.#group.remove(this as Call<unknown>);
+    clearTimeout(this.#timer);
     this.#controller?.abort();
     return true;
   }

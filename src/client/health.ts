@@ -5,15 +5,19 @@ import type { Member } from "./backend.ts";
 import type { Client } from "./client.ts";
 import { ClusterError } from "./errors.ts";
 
-/** Why these members are not a healthy cluster. */
+export const formatNoPrimary = (members: { role: string }[]): string =>
+  `no node is primary (roles: ${members.map(({ role }) => role).join(", ")})`;
+
+/** Why these members are not a healthy cluster, or `undefined` if they are. */
 export function getUnhealthyReason(members: Member[]): string | undefined {
   const reasons = members.flatMap(({ address, role, unhealthyReason }, index) => {
-    const reason = role === "down" || role === "starting" ? `is ${role}` : unhealthyReason;
+    const cause = unhealthyReason ? ` (${unhealthyReason})` : "";
+    const reason = role === "down" || role === "starting" ? `is ${role}${cause}` : unhealthyReason;
     return reason ? [`node ${index + 1} (${address}) ${reason}`] : [];
   });
   const primaryCount = members.filter(({ role }) => role === "primary").length;
-  if (primaryCount !== 1)
-    reasons.push(primaryCount ? `${primaryCount} nodes claim to be primary` : "no node is primary");
+  if (primaryCount === 0) reasons.push(formatNoPrimary(members));
+  if (primaryCount > 1) reasons.push(`${primaryCount} nodes claim to be primary`);
   return reasons.join(", ") || undefined;
 }
 

@@ -1,4 +1,6 @@
-import { memberTimeoutMs, type RequestContext } from "./backend.ts";
+/** Polls one node for `Backend.listMembers`. */
+
+import { type Member, memberTimeoutMs, type RequestContext } from "./backend.ts";
 import { ClusterError, isRefusal } from "./errors.ts";
 
 type SendMemberRequest<Answer> = (context: RequestContext) => Promise<Answer>;
@@ -7,7 +9,7 @@ type SendMemberRequest<Answer> = (context: RequestContext) => Promise<Answer>;
 export async function pollMember<Answer>(
   { signal }: RequestContext,
   sendRequest: SendMemberRequest<Answer>,
-  address = "the member",
+  address = "it",
 ): Promise<Answer | ClusterError> {
   const controller = new AbortController();
   const { promise: timeout, resolve } = Promise.withResolvers<ClusterError>();
@@ -26,15 +28,18 @@ export async function pollMember<Answer>(
   }
 }
 
-export const getFailureRole = ({ kind }: ClusterError): "starting" | "down" =>
-  kind === "no-master" || kind === "timeout" ? "down" : "starting";
-
-/** As `pollMember`, but a failure becomes the role that it shows, and a refusal is thrown. */
+/** As `pollMember`, but a refusal is thrown, since it is the user's to fix and not a state of the node. */
 export async function probeMember<Answer>(
   context: RequestContext,
   sendRequest: SendMemberRequest<Answer>,
-): Promise<Answer | "starting" | "down"> {
+): Promise<Answer | ClusterError> {
   const answer = await pollMember(context, sendRequest);
   if (isRefusal(answer)) throw answer;
-  return answer instanceof ClusterError ? getFailureRole(answer) : answer;
+  return answer;
+}
+
+/** A node that failed a poll is down if it gave no answer, and otherwise still starting. */
+export function describeFailedMember(address: string, { kind, detail }: ClusterError): Member {
+  const role = kind === "no-master" || kind === "timeout" ? "down" : "starting";
+  return { address, role, unhealthyReason: detail.replace(`${address} `, "it ") };
 }

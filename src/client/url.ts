@@ -45,8 +45,6 @@ export interface System {
   getDatasetName?(url: ClusterUrl): string | undefined;
   /** The variables, other than XCE_MASTERS, that a child needs in order to use the same scope. */
   getEnvironment?(url: ClusterUrl): Record<string, string>;
-  /** The credentials in the environment, which are masked wherever text is displayed. */
-  getSecrets?(): (string | undefined)[];
   /** Its URL is a user's command, whose arguments are not displayed and whose answers are tested. */
   isAdapter?: boolean;
   /** It elects a primary only while a majority of its members is up. */
@@ -67,9 +65,6 @@ export interface System {
   timeoutMs?: number;
   electTimeoutMs?: number;
 }
-
-export const parseDecimalPosition = (position: string): bigint | undefined =>
-  /^\d+$/.test(position) ? BigInt(position) : undefined;
 
 /** The host, without IPv6's brackets, and the port, which is 0 when the address has none. */
 export function splitAddress(address: string): { host: string; port: number } {

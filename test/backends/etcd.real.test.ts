@@ -133,7 +133,9 @@ describe("etcd with a small quota", () => {
   test("a full database is named, and what it acknowledged is still found", async () => {
     const sandbox = system.createSandbox();
     await sandbox.runPassingScript("wait-healthy");
-    const load = await sandbox.run(["load", "--journal", "jobs.tsv", "--count", 1_000_000]);
+    // One job crosses the quota at once, before the load has read how much of it is in use.
+    await sandbox.run(["load", "--journal", "jobs.tsv", "--count", 20]);
+    const load = await sandbox.run(["load", "--journal", "jobs.tsv", "--count", 1000, "--payload-bytes", 250_000]);
     expect(load).toMatchObject({ code: 3, err: expect.stringMatching(/refuses every job.*database space exceeded/) });
     expect(await sandbox.runScript("jobsub")).toMatchObject({
       code: 1,
@@ -141,6 +143,36 @@ describe("etcd with a small quota", () => {
     });
     expect(await sandbox.runPassingScript("expect-acked jobs.tsv")).toMatch(/checked=\d{2,}/);
     expect(await sandbox.runScript("wait-healthy 1000")).toEqual(createFailureMatcher(3, /alarm NOSPACE/));
+  });
+});
+
+describe("etcd with a quota that a load approaches", () => {
+  const system = useCluster(defineEtcd({ size: 1, flags: ["--quota-backend-bytes=4000000"] }));
+
+  test("the load stops short of it, so other clients can still write", async () => {
+    const sandbox = system.createSandbox();
+    await sandbox.runPassingScript("wait-healthy");
+    const runLoad = (...flags) => sandbox.run(["load", "--journal", "jobs.tsv", "--payload-bytes", 500, ...flags]);
+    expect((await runLoad("--count", 3000)).code).toBe(0);
+    const load = await runLoad("--count", 5000, "--rate", 200);
+    expect(load).toMatchObject({ code: 3, err: expect.stringMatching(/of 4000000 bytes of etcd's quota/) });
+    expect(await system.cli("etcdctl", "put", "theirs", "value")).toBe("OK\n");
+  });
+});
+
+describe("etcd under --client-cert-auth, with a certificate that is only for a server", () => {
+  const system = useCluster({
+    async layOut(site) {
+      const { ca, serverOnly, client } = createCertificates(site.dir);
+      const flags = [`--cert-file=${serverOnly.cert}`, `--key-file=${serverOnly.key}`, `--trusted-ca-file=${ca}`];
+      const layout = await defineEtcd({ size: 1, https: true, flags: [...flags, "--client-cert-auth"] }).layOut(site);
+      return { ...layout, env: { ETCDCTL_CACERT: ca, ETCDCTL_CERT: client.cert, ETCDCTL_KEY: client.key } };
+    },
+  });
+
+  test.for(["wait-healthy 500", "jobsub"])("%s names the certificate's usage", async (line) => {
+    const getError = async () => (await system.createSandbox().runScript(line, "--timeout", 500)).err;
+    await expect.poll(getError, { timeout: 20_000 }).toContain("must allow clientAuth");
   });
 });
 

@@ -110,6 +110,13 @@ describe.each(["nomad", "etcd"])("%s", (scheme) => {
     expect(dying.readOutcomes()).toEqual(["acked", "unknown"]);
   });
 
+  test("a wrong port is named as the cause of a node being down, with the roles that were seen", async () => {
+    const sandbox = createMockSandbox(scheme, { address: `127.0.0.1:${await freePorts(1)}` });
+    expect((await sandbox.runScript("wait-healthy 300")).err).toContain(
+      "is down (it cannot be reached (ECONNREFUSED)), no node is primary (roles: down)",
+    );
+  });
+
   test("a silent node is passed over, with the same job, and is down", async () => {
     const servers = [await startMock(() => {}), await startMock(buildDefaultReply[scheme])];
     expect(await createMockSandbox(scheme, servers).runScript("jobsub")).toMatchObject({ code: 0 });
@@ -131,6 +138,8 @@ test.each([
   ["nomad", { NOMAD_TOKEN: "two\nlines" }, "NOMAD_TOKEN has characters"],
   ["nomad", { NOMAD_NAMESPACE: "*" }, "NOMAD_NAMESPACE must name one namespace"],
   ["nomad+https", { NOMAD_CACERT: "absent.pem" }, "cannot read the file that NOMAD_CACERT names (ENOENT)"],
+  ["nomad+https", { NOMAD_CAPATH: "authorities" }, "cannot enforce NOMAD_CAPATH"],
+  ["etcd", { ETCDCTL_INSECURE_TRANSPORT: "false" }, "cannot enforce ETCDCTL_INSECURE_TRANSPORT"],
   ["etcd", { ETCDCTL_USER: "root" }, "ETCDCTL_USER has no password"],
   ["etcd+https", { ETCDCTL_CACERT: "words" }, "ETCDCTL_CACERT must name a PEM file"],
   ["etcd+https", { ETCDCTL_CERT: "broken.pem" }, "set both ETCDCTL_CERT and ETCDCTL_KEY"],

@@ -1,4 +1,4 @@
-import { chmodSync, writeFileSync } from "node:fs";
+import { chmodSync, copyFileSync, mkdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { definePostgres } from "../servers/postgres.ts";
@@ -13,11 +13,16 @@ const runSql = async (system, number, sql, database = "postgres") =>
   ).trim();
 
 describe("a primary and two standbys", () => {
-  const system = useCluster(definePostgres());
+  const system = useCluster(definePostgres({ hba: "host all minimal all trust" }));
   const context = new AbortController();
   let primary = 1;
   const runOnPrimary = (sql) => runSql(system, primary, sql);
   const listStandbys = () => [1, 2, 3].filter((number) => number !== primary);
+
+  async function setStandbyNames(names) {
+    await runOnPrimary(`ALTER SYSTEM SET synchronous_standby_names = '${names}'`);
+    await runOnPrimary("SELECT pg_reload_conf(), pg_sleep(0.3)");
+  }
 
   async function promote(number) {
     await runSql(system, number, "SELECT pg_promote()");
@@ -49,6 +54,13 @@ describe("a primary and two standbys", () => {
 
   describe("replication", () => {
     beforeAll(() => system.cluster.up());
+
+    test("PGREQUIRESSL=1 refuses a server without TLS", async () => {
+      expect(await system.createSandbox(undefined, { PGREQUIRESSL: "1" }).runScript("jobsub")).toMatchObject({
+        code: 1,
+        err: expect.stringContaining("has no TLS"),
+      });
+    });
 
     test("a standby is read from its own copy, and its position shows its lag", async () => {
       const sandbox = system.createSandbox();
@@ -87,10 +99,6 @@ describe("a primary and two standbys", () => {
     test("a commit whose wait for a synchronous standby is cancelled is unknown", async () => {
       const sandbox = system.createSandbox(undefined, { PGOPTIONS: "-c client_min_messages=error" });
       await sandbox.runPassingScript("jobsub");
-      const setStandbyNames = async (names) => {
-        await runOnPrimary(`ALTER SYSTEM SET synchronous_standby_names = '${names}'`);
-        await runOnPrimary("SELECT pg_reload_conf(), pg_sleep(0.3)");
-      };
       await setStandbyNames("absent");
       onTestFinished(() => setStandbyNames(""));
       expect(await sandbox.runPassingScript("members", "--json")).toContain('"synchronousStandbys":"absent"');
@@ -100,6 +108,28 @@ describe("a primary and two standbys", () => {
       expect(await submission).toMatchObject({ code: 3, err: expect.stringContaining("synchronous replication") });
       expect(sandbox.read("jobs.tsv")).toMatch(/\tunknown\t/);
       await sandbox.runPassingScript("expect-jobs 2");
+    });
+
+    test("commits that wait for an absent standby do not pile up, and writes resume when it is no longer needed", async () => {
+      const sandbox = system.createSandbox();
+      await sandbox.runPassingScript("jobsub");
+      await setStandbyNames("absent");
+      onTestFinished(() => setStandbyNames(""));
+      await sandbox.run(["load", "--journal", "jobs.tsv", "--duration", 3, "--concurrency", 4, "--timeout", 400]);
+      expect(await sandbox.runScript("jobsub", "--timeout", 400)).toMatchObject({
+        code: 3,
+        err: expect.stringContaining("wait for a synchronous standby"),
+      });
+      // A second set of four can be sent before the first has waited for long enough to count as blocked.
+      expect(await runOnPrimary("SELECT count(*) <= 8 FROM pg_stat_activity WHERE wait_event = 'SyncRep'")).toBe("t");
+      await setStandbyNames("");
+      await sandbox.runPassingScript("jobsub");
+    });
+
+    test("a user who cannot see the receivers' status finds streaming standbys healthy", async () => {
+      await runOnPrimary("CREATE ROLE minimal LOGIN; GRANT SELECT ON xce_test_jobs TO minimal");
+      const masters = system.masters.replace("postgres@", "minimal@");
+      await system.createSandbox().runPassingScript("wait-healthy 10000", "--masters", masters);
     });
 
     test("of two writable servers the one on the higher timeline is the primary, in any order of the URL", async () => {
@@ -206,6 +236,41 @@ describe("one server with passwords and TLS", () => {
     const sandbox = createSandbox("minimal");
     await sandbox.runScript("jobsub", "--journal", "jobs.tsv");
     expect(sandbox.read("jobs.tsv")).toContain(`\t${outcome}\t`);
+  });
+
+  test.for([
+    ["all_tables", "ALL TABLES"],
+    ["one_schema", "TABLES IN SCHEMA public"],
+  ])("the table is not created where the publication %s would include it", async ([name, target]) => {
+    await runSql(system, 1, `CREATE DATABASE ${name}`);
+    await runSql(system, 1, `CREATE PUBLICATION ${name} FOR ${target}`, name);
+    const masters = `postgres://postgres@${system.addresses[0]}/${name}`;
+    expect(await system.createSandbox().runScript("jobsub", "--masters", masters)).toMatchObject({
+      code: 1,
+      err: expect.stringContaining(`publication ${name} would include xce_test_jobs`),
+    });
+    expect(await runSql(system, 1, "SELECT to_regclass('xce_test_jobs')", name)).toBe("");
+  });
+
+  test("a statement that waits for a lock ends with its timeout", async () => {
+    const lock = runSql(system, 1, "BEGIN; LOCK xce_test_jobs; SELECT pg_sleep(2.5); COMMIT");
+    const countBackends = (event) =>
+      runSql(system, 1, `SELECT count(*) FROM pg_stat_activity WHERE wait_event = '${event}'`);
+    await expect.poll(() => countBackends("PgSleep")).toBe("1");
+    expect((await createSandbox("minimal").runScript("jobsub", "--timeout", 500)).code).toBe(3);
+    await expect.poll(() => countBackends("relation"), { timeout: 1000 }).toBe("0");
+    await lock;
+  });
+
+  test("the root certificate in ~/.postgresql is verified, and a revocation list there is refused", async () => {
+    const sandbox = createSandbox("minimal", { PGSSLMODE: "require" });
+    mkdirSync(sandbox.getPath(".postgresql"));
+    copyFileSync(certificates.stranger.cert, sandbox.getPath(".postgresql/root.crt"));
+    expect(await sandbox.runScript("jobsub")).toMatchObject({ code: 1, err: expect.stringContaining("not trusted") });
+    copyFileSync(certificates.ca, sandbox.getPath(".postgresql/root.crt"));
+    await sandbox.runPassingScript("jobsub");
+    sandbox.write(".postgresql/root.crl", "");
+    expect(await sandbox.runScript("jobsub")).toMatchObject({ code: 2, err: expect.stringContaining("root.crl") });
   });
 
   test("a dropped table is a loss, and a read does not create it again", async () => {

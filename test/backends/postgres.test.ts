@@ -1,11 +1,14 @@
+import { once } from "node:events";
+import { createServer } from "node:net";
 import fc from "fast-check";
 import { DatabaseError } from "pg";
-import { expect, test } from "vitest";
-import { convertError } from "../../src/backends/postgres/errors.ts";
+import { expect, onTestFinished, test } from "vitest";
 import { findPrimary, listMembers } from "../../src/backends/postgres/members.ts";
+import { convertError } from "../../src/backends/postgres/server.ts";
 import { parseUrl } from "../../src/backends/registry.ts";
 import { ClusterError } from "../../src/client/errors.ts";
 import { formatUrl } from "../../src/client/url.ts";
+import { createSandbox } from "../support/binary.ts";
 
 test("a libpq URL is read as users paste it", () => {
   expect(parseUrl("postgresql://me%40corp@DB1,[::1]:6432/my%20db?sslmode=require&scope=a")).toMatchObject({
@@ -72,6 +75,54 @@ test.for([
 test("one server's refusal does not outvote the others", async () => {
   const servers = createServers(refusal, createPrimary(1), createStandby(null));
   expect(await findPrimary(servers, context)).toBe(servers[1]);
+});
+
+test.for([
+  ["has all of the primary's WAL", [2 ** 24], undefined],
+  ["is receiving WAL", [100, 200], undefined],
+  ["receives nothing", [100, 100], "is not streaming from a primary"],
+])("a standby whose receiver's status is hidden, and which %s", async ([, positions, reason]) => {
+  const read = async () => [createStandby(null, { isStreaming: null, receivedPosition: positions.shift() })];
+  const members = await listMembers([...createServers(createPrimary(2)), { address: "db2", read }], context);
+  expect(members[1].unhealthyReason).toBe(reason);
+});
+
+test.for([
+  ["", false],
+  ["*", false],
+  ["ANY 1 (*)", false],
+  ["__patroni_strict_sync_replica_placeholder__", false],
+  ["ANY 1 (__patroni_strict_sync_replica_placeholder__)", false],
+  ["node2", true],
+  ["ANY 1 (node2,node3)", true],
+])("synchronous_standby_names = '%s' names a standby: %s", async ([standbyNames, isNamed]) => {
+  const [member] = await listMembers(createServers({ ...createPrimary(1), standbyNames }), context);
+  expect(member.synchronousStandbys).toBe(isNamed ? standbyNames : undefined);
+});
+
+test.for([
+  "PGREQUIREAUTH=scram-sha-256",
+  "PGCHANNELBINDING=require",
+  "PGGSSENCMODE=require",
+  "PGSERVICE=production",
+  "PGSSLCRL=root.crl",
+  "PGSSLCRLDIR=lists",
+  "PGSSLCERTMODE=disable",
+  "PGSSLSNI=0",
+  "PGSSLMINPROTOCOLVERSION=TLSv1.3",
+  "PGSSLMAXPROTOCOLVERSION=TLSv1.2",
+])("%s is refused by name, before any connection", async (assignment) => {
+  const server = createServer((socket) => socket.destroy());
+  let connectionCount = 0;
+  await once(server.on("connection", () => connectionCount++).listen(0, "127.0.0.1"), "listening");
+  onTestFinished(() => void server.close());
+  const sandbox = createSandbox(Object.fromEntries([assignment.split("=")]));
+  const result = await sandbox.runScript("jobsub", "--masters", `postgres://me@127.0.0.1:${server.address().port}`);
+  expect({ ...result, connectionCount }).toMatchObject({
+    code: 2,
+    err: expect.stringContaining(`cannot enforce ${assignment.split("=")[0]};`),
+    connectionCount: 0,
+  });
 });
 
 test("a standby is healthy only while it streams the primary's timeline with little lag", async () => {

@@ -94,6 +94,16 @@ describe("Redis that asks for a password everywhere", () => {
     expect(await runOnPrimary("GET", `xce-test:${sandbox.scope}`)).toBe("theirs\n");
   });
 
+  test("a load stops short of maxmemory, so that no other key is evicted", async () => {
+    const sandbox = system.createSandbox();
+    const { primary } = await getNodes();
+    const usedBytes = Number(/^used_memory:(\d+)/m.exec(await runAt(primary.address, "INFO"))[1]);
+    await runAt(primary.address, "CONFIG", "SET", "maxmemory", Math.round(usedBytes * 1.1));
+    onTestFinished(() => runAt(primary.address, "CONFIG", "SET", "maxmemory", 0));
+    const load = await sandbox.run(["load", "--journal", "jobs.tsv", "--count", 200, "--rate", 20]);
+    expect(load).toMatchObject({ code: 3, err: expect.stringContaining("bytes of Redis's maxmemory") });
+  });
+
   test("a list of many scans has each job once", async () => {
     const sandbox = system.createSandbox();
     const fill = "for n = 1, 45000 do redis.call('HSET', KEYS[1], '0-0-' .. n .. '-0', 'true') end";
@@ -212,6 +222,14 @@ describe("Redis that the sentinels know by two addresses", () => {
     expect(await getAddresses()).toEqual(addresses);
     await system.cluster.kill(1);
     expect(await getAddresses()).toEqual(addresses);
+  });
+});
+
+describe("Redis whose replicas have replica-announced no", () => {
+  const { getNodes } = useRedis({ dataLines: ["replica-announced no"] });
+
+  test("it is healthy, and lists the primary alone", async () => {
+    expect((await getNodes()).replicas).toEqual([]);
   });
 });
 

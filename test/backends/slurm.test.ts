@@ -58,3 +58,16 @@ test("a machine with no Slurm, or no such slurm.conf, is told so", async () => {
     err: expect.stringContaining("SLURM_CONF names /no/such/file"),
   });
 });
+
+test.for([
+  [9, 0, /^$/],
+  [10, 3, /10 of 10 job records \(MaxJobCount/],
+])("with %i of 10 job records in use, a load ends with %i", async ([recordCount, code, message]) => {
+  const sandbox = createFakeSlurm({
+    scontrol: `${scontrol}; echo 'MaxJobCount = 10'`,
+    squeue: "echo 1;".repeat(recordCount),
+    sbatch: "echo 12",
+  });
+  const load = await sandbox.run(["load", "--journal", "jobs.tsv", "--count", 20, "--rate", 10]);
+  expect(load).toMatchObject({ code, err: expect.stringMatching(message) });
+});

@@ -7,7 +7,7 @@ const replyWith = (removed) => async () => ({ removed });
 const failWith = (kind, maybeApplied) => () => Promise.reject(new ClusterError(kind, "detail", { maybeApplied }));
 
 const openClient = (backend) =>
-  Client.open({ system: { pollIntervalMs: 1, load: async () => ({ openBackend: () => backend }) } });
+  Client.open({ masters: [], system: { pollIntervalMs: 1, load: async () => ({ openBackend: () => backend }) } });
 
 test.for([
   ["removes the job", [replyWith(1)], true, "acked"],

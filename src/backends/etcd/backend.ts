@@ -7,8 +7,9 @@ import { array, boolean, object, optional, string } from "valibot";
 import type { Backend, Page, PageRequest, RequestContext } from "../../client/backend.ts";
 import { rethrowAsUnapplied } from "../../client/errors.ts";
 import type { ClusterUrl } from "../../client/url.ts";
-import { openTransport } from "../http/transport.ts";
+import { openTransport } from "../http.ts";
 import { samplePageSize } from "../page-size.ts";
+import { rejectRestrictions } from "../security.ts";
 import { Gateway, retryAfterMs, tlsVariables } from "./gateway.ts";
 import { Membership, Uint64 } from "./members.ts";
 import {
@@ -36,6 +37,7 @@ const encodeBase64 = (text: string): string => Buffer.from(text).toString("base6
 const decodeBase64 = (text: string): string => Buffer.from(text, "base64").toString();
 
 export async function openBackend(url: ClusterUrl): Promise<Backend> {
+  if (url.scheme === "etcd") rejectRestrictions({ ETCDCTL_INSECURE_TRANSPORT: /^(1|t|true)$/i });
   const transport = await openTransport(url, tlsVariables);
   const gateway = new Gateway(transport);
   const membership = new Membership(gateway);
@@ -132,6 +134,16 @@ export async function openBackend(url: ClusterUrl): Promise<Backend> {
     listMembers: (context) =>
       Promise.all(url.masters.map((address) => membership.getMember(address, probeReplica, context))),
     describeCluster: (node, context) => membership.describe(node, context),
+    // At its quota, etcd refuses every client's writes until an operator disarms the alarm.
+    async readUsage(node, context) {
+      const { body } = await transport.send(node, { method: "GET", path: "/metrics", headers: {} }, context);
+      const getMetric = (name: string): number => Number(new RegExp(`^${name} (.*)`, "m").exec(body)?.[1]);
+      return {
+        used: getMetric("etcd_mvcc_db_total_size_in_bytes"),
+        limit: getMetric("etcd_server_quota_backend_bytes"),
+        description: "bytes of etcd's quota (--quota-backend-bytes, freed by compaction and defragmentation)",
+      };
+    },
     replicas: {
       readPage: (address, request, context) => readJobs(address, request, membership.learners.has(address), context),
       getPosition: async (address, context) => BigInt((await membership.getStatus(address, context)).raftAppliedIndex),

@@ -5,8 +5,8 @@ import type { RequestContext } from "../../client/backend.ts";
 import { ClusterError, rethrowAsUnapplied } from "../../client/errors.ts";
 import { createUsageError } from "../../platform/status.ts";
 import { formatExcerpt } from "../../platform/text.ts";
-import { createStatusError, parseJsonBody, parseReply } from "../http/replies.ts";
-import type { Reply, Transport } from "../http/transport.ts";
+import type { Reply, Transport } from "../http.ts";
+import { createStatusError, parseJsonBody, parseReply } from "../http.ts";
 
 export const tlsVariables = { ca: "ETCDCTL_CACERT", cert: "ETCDCTL_CERT", key: "ETCDCTL_KEY" };
 
@@ -29,6 +29,13 @@ export function createEtcdError(node: string, code: number, message: string): Cl
     return new ClusterError("not-ready", detail);
   if (badCredentialPattern.test(message))
     return new ClusterError("refused", `${detail}; check ETCDCTL_USER, ETCDCTL_PASSWORD and that user's roles`);
+  // The gateway is itself a gRPC client of its member, and presents the member's certificate.
+  if (code === 14 && /^connection (closed|error)/.test(message)) {
+    const cause = "if it runs with --client-cert-auth, its --cert-file must allow clientAuth as well as serverAuth";
+    return new ClusterError("not-ready", `${detail}; its JSON gateway cannot reach it: ${cause}`, {
+      maybeApplied: true,
+    });
+  }
   // InvalidArgument, PermissionDenied and Unauthenticated precede the write. ResourceExhausted may follow it.
   if ([3, 7, 8, 16].includes(code)) return new ClusterError("refused", detail, { maybeApplied: code === 8 });
   return new ClusterError("not-ready", detail, { maybeApplied: true });

@@ -5,7 +5,7 @@ import { type ClientHttp2Session, connect, type IncomingHttpHeaders } from "node
 import { PbfReader, PbfWriter } from "pbf";
 import type { RequestContext } from "../../client/backend.ts";
 import { ClusterError } from "../../client/errors.ts";
-import { readBody, type Transport } from "../http/transport.ts";
+import { readBody, type Transport } from "../http.ts";
 import { createEtcdError } from "./gateway.ts";
 import type { RangeReply } from "./pages.ts";
 

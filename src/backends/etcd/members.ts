@@ -2,9 +2,9 @@
 
 import { array, boolean, type InferOutput, object, optional, pipe, regex, string } from "valibot";
 import type { ClusterDescription, Member, RequestContext } from "../../client/backend.ts";
-import { isRefusal } from "../../client/errors.ts";
+import { ClusterError, isRefusal } from "../../client/errors.ts";
 import type { SendRequest } from "../../client/failover.ts";
-import { probeMember } from "../../client/members.ts";
+import { describeFailedMember, probeMember } from "../../client/members.ts";
 import { formatExcerpt } from "../../platform/text.ts";
 import type { Gateway } from "./gateway.ts";
 
@@ -24,9 +24,9 @@ const MemberList = object({
 });
 
 /** Hexadecimal, as etcdctl shows it. */
-export const formatEtcdId = (decimal: string): string => BigInt(decimal).toString(16);
+const formatEtcdId = (decimal: string): string => BigInt(decimal).toString(16);
 
-const alarmAdvice: Record<string, string> = {
+const alarmRemedies: Record<string, string> = {
   NOSPACE: "the database exceeds its space quota; compact, defragment and disarm the alarm",
   CORRUPT: "the members' hashes differ",
 };
@@ -49,18 +49,18 @@ export class Membership {
   /** A member that has lost its quorum still reports itself as the leader, so it must also serve `read`. */
   async getMember(address: string, read: SendRequest<unknown>, context: RequestContext): Promise<Member> {
     const status = await probeMember(context, (probeContext) => this.getStatus(address, probeContext));
-    if (typeof status === "string") return { address, role: status };
+    if (status instanceof ClusterError) return describeFailedMember(address, status);
     const id = formatEtcdId(status.header.member_id);
     const alarms = status.errors.flatMap((error) => /alarm:\s*(\w+)/.exec(error)?.[1] ?? []);
     // Under a CORRUPT alarm every read fails, which would hide the alarm behind "starting".
     const isServing =
       status.leader &&
       (alarms.includes("CORRUPT") ||
-        typeof (await probeMember(context, (probeContext) => read(address, probeContext))) !== "string");
+        !((await probeMember(context, (probeContext) => read(address, probeContext))) instanceof ClusterError));
     if (!isServing) return { address, id, role: "starting" };
     const [alarm] = alarms;
     const unhealthyReason =
-      alarm && `reports the alarm ${formatExcerpt(alarm)}: ${alarmAdvice[alarm] ?? "see etcdctl alarm list"}`;
+      alarm && `reports the alarm ${formatExcerpt(alarm)}: ${alarmRemedies[alarm] ?? "see etcdctl alarm list"}`;
     return { address, id, role: status.leader === status.header.member_id ? "primary" : "follower", unhealthyReason };
   }
 

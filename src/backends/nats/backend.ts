@@ -12,11 +12,9 @@ import {
 import { ClusterError, rethrowAsUnapplied } from "../../client/errors.ts";
 import type { ClusterUrl } from "../../client/url.ts";
 import { createWriterCache } from "../writer-cache.ts";
-import { readConnectionOptions } from "./config.ts";
-import { convertError } from "./errors.ts";
 import { findStream, listMembers, type StreamView } from "./members.ts";
 import { type Replica, readLastSequence, readReplicaPage } from "./reader.ts";
-import { callApi, Server, type Session } from "./server.ts";
+import { callApi, convertError, readConnectionOptions, Server, type Session } from "./server.ts";
 
 const listPeerNames = ({ info, leader }: StreamView): string[] =>
   info ? [leader, ...(info.cluster?.replicas ?? []).map(({ name }) => name)] : [];

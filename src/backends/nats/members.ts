@@ -3,11 +3,11 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { JetStreamApiCodes, JetStreamApiError, type PeerInfo, type StreamInfo } from "@nats-io/jetstream";
 import { type Member, memberTimeoutMs, type RequestContext } from "../../client/backend.ts";
-import { ClusterError, isRefusal, selectError } from "../../client/errors.ts";
-import { pollMember } from "../../client/members.ts";
+import { ClusterError, isRefusal } from "../../client/errors.ts";
+import { describeFailedMember, pollMember } from "../../client/members.ts";
 import { formatExcerpt } from "../../platform/text.ts";
-import { convertError } from "./errors.ts";
-import { callApi, type Server, type Session } from "./server.ts";
+import { waitForMajority } from "../majority.ts";
+import { callApi, convertError, type Server, type Session } from "./server.ts";
 
 interface StreamNames {
   stream: string;
@@ -49,41 +49,31 @@ async function readView(session: Session, names: StreamNames): Promise<StreamVie
   throw new ClusterError("not-ready", `${session.address} knows no leader of the stream ${names.stream}`);
 }
 
-/** The view that a majority of `servers` shares, through the leader where possible. One alone may be partitioned. */
-async function readMajorityView(servers: Server[], names: StreamNames): Promise<StreamView> {
-  const { promise: majority, resolve } = Promise.withResolvers<StreamView>();
-  const views: StreamView[] = [];
-  const errors: ClusterError[] = [];
-  const polls = servers.map(async (server) => {
-    try {
-      const session = await server.connect();
-      const view = await readView(session, names).catch((error: ClusterError) => {
-        const cause = "it is electing a leader, or is blocked, as by a full disk";
-        const detail = `JetStream does not answer through ${session.address}: ${cause}`;
-        throw error.kind === "timeout" ? new ClusterError("not-ready", detail) : error;
-      });
-      views.push(view);
-      const agreeing = views.filter(({ leader }) => leader === view.leader);
-      if (agreeing.length <= servers.length / 2) return;
-      const direct = agreeing.find(({ session, leader }) => !leader || session.name === leader);
-      if (direct) resolve(direct);
-      else setTimeout(resolve, 100, view);
-      await majority;
-    } catch (error) {
-      errors.push(error as ClusterError);
-    }
+/** As `readView`, connecting first. It gives up on a server whose connection hangs. */
+async function pollView(server: Server, names: StreamNames): Promise<StreamView> {
+  const session = await Promise.race([server.connect(), sleep(2 * memberTimeoutMs, undefined, { ref: false })]);
+  if (!session) throw new ClusterError("timeout", `${server.address} did not answer`);
+  return readView(session, names).catch((error: ClusterError) => {
+    const cause = "it is electing a leader, or is blocked, as by a full disk";
+    const detail = `JetStream does not answer through ${server.address}: ${cause}`;
+    throw error.kind === "timeout" ? new ClusterError("not-ready", detail) : error;
   });
-  const view = await Promise.race([
-    majority,
-    Promise.all(polls).then(() => undefined),
-    sleep(2 * memberTimeoutMs, undefined, { ref: false }),
-  ]);
-  if (view) return view;
-  const error = selectError(errors);
-  if (error?.isFinal && errors.filter(({ isFinal }) => isFinal).length >= servers.length / 2) throw error;
-  const reason = error?.detail ?? "they disagree, or do not answer";
-  const kind = error?.kind === "not-ready" ? "not-ready" : "no-master";
-  throw new ClusterError(kind, `no majority of the servers names one stream leader: ${reason}`);
+}
+
+/** The view that a majority of `servers` shares. It is the leader's own, unless the leader is slow to answer. */
+async function readMajorityView(servers: Server[], names: StreamNames): Promise<StreamView> {
+  const views = servers.map((server) => pollView(server, names));
+  const leader = await waitForMajority(
+    views.map(async (view) => (await view).leader),
+    "servers",
+  );
+  return Promise.any(
+    views.map(async (pendingView) => {
+      const view = await pendingView;
+      if (view.leader !== leader) throw new Error("this server is not part of the majority");
+      return leader && view.session.name !== leader ? sleep(100, view) : view;
+    }),
+  );
 }
 
 /** A new metadata leader answers before it has applied all of its log, so a stream is absent only if it stays so. */
@@ -105,7 +95,7 @@ type Poll = Member & { view?: StreamView; refusal?: ClusterError };
 
 async function pollServer(server: Server, names: StreamNames, context: RequestContext): Promise<Poll> {
   const { address } = server;
-  let member: Member = { address, role: "down" };
+  let member: Member | undefined;
   const view = await pollMember(context, async () => {
     const session = await server.connect();
     // JetStream is silent during an election, so only a PING shows that the server is up.
@@ -114,7 +104,8 @@ async function pollServer(server: Server, names: StreamNames, context: RequestCo
     return (await Promise.all([readView(session, names), isStreamAssigned(session, names)]))[0];
   });
   if (isRefusal(view)) return { address, role: "starting", unhealthyReason: view.detail, refusal: view };
-  return view instanceof ClusterError ? member : { ...member, view };
+  if (view instanceof ClusterError) return member ?? describeFailedMember(address, view);
+  return { address, role: "starting", id: view.session.name, view };
 }
 
 export async function listMembers(servers: Server[], names: StreamNames, context: RequestContext): Promise<Member[]> {

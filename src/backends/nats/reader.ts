@@ -6,8 +6,7 @@ import { createInbox, nanos } from "@nats-io/transport-node";
 import type { Job, Page, RequestContext } from "../../client/backend.ts";
 import { ClusterError } from "../../client/errors.ts";
 import { formatExcerpt } from "../../platform/text.ts";
-import { convertError } from "./errors.ts";
-import { callApi, type Session } from "./server.ts";
+import { callApi, convertError, type Session } from "./server.ts";
 
 const maxPageMessages = 50_000;
 const maxPageBytes = 8 * 2 ** 20;

@@ -6,8 +6,8 @@ import { ClusterError } from "../../client/errors.ts";
 import { type ClusterUrl, defaultNamespace } from "../../client/url.ts";
 import { createUsageError } from "../../platform/status.ts";
 import { formatExcerpt } from "../../platform/text.ts";
-import { createStatusError } from "../http/replies.ts";
-import { openTransport, type Reply, type Request } from "../http/transport.ts";
+import { createStatusError, openTransport, type Reply, type Request } from "../http.ts";
+import { rejectRestrictions } from "../security.ts";
 
 const tlsVariables = {
   ca: "NOMAD_CACERT",
@@ -49,6 +49,8 @@ export function createNomadError(reply: Reply): ClusterError {
 export async function openApi(url: ClusterUrl): Promise<Api> {
   const token = process.env.NOMAD_TOKEN?.trim();
   if (token && !/^[!-~]+$/.test(token)) throw createUsageError("NOMAD_TOKEN has characters that no token has");
+  // Nomad's client trusts only the authorities in NOMAD_CAPATH, unless NOMAD_CACERT overrides it.
+  if (url.scheme.endsWith("+https") && !process.env.NOMAD_CACERT) rejectRestrictions({ NOMAD_CAPATH: /^$/ });
   const transport = await openTransport(url, tlsVariables);
   const headers = { "accept-encoding": "identity", ...(token && { "x-nomad-token": token }) };
   const limits = new Map(url.masters.map((node) => [node, pLimit(maxRequestsInFlight)]));

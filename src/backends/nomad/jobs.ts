@@ -5,7 +5,7 @@ import type { Job, RequestContext, Submission } from "../../client/backend.ts";
 import { ClusterError } from "../../client/errors.ts";
 import { canonicalizeId } from "../../client/ids.ts";
 import { type ClusterUrl, defaultNamespace } from "../../client/url.ts";
-import { parseReply } from "../http/replies.ts";
+import { parseReply } from "../http.ts";
 import { type Api, createNomadError } from "./api.ts";
 
 const Registered = object({ JobModifyIndex: pipe(number(), minValue(1)) });

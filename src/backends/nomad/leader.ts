@@ -7,7 +7,8 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { array, string } from "valibot";
 import type { RequestContext } from "../../client/backend.ts";
 import { ClusterError } from "../../client/errors.ts";
-import { parseReply } from "../http/replies.ts";
+import { parseReply } from "../http.ts";
+import { waitForMajority } from "../majority.ts";
 import type { Api } from "./api.ts";
 
 /** Raft's leader lease: a running leader that has been replaced steps down within this time. */
@@ -23,18 +24,13 @@ export async function confirmLeader(api: Api, nodes: string[], node: string, con
     api.call(node, "GET", "status/peers?stale=true", context),
   ]);
   if (!leader) throw new ClusterError("no-master", `${node} says: No cluster leader`);
-  let votesNeeded = Math.floor(parseReply(array(string()), peersReply).length / 2);
-  if (votesNeeded === 0) return;
+  const voterCount = parseReply(array(string()), peersReply).length;
+  if (voterCount <= 1) return;
 
-  // A successor was elected by a majority, and any two majorities share a server.
-  const majority = Promise.withResolvers<true>();
-  for (const other of nodes.filter((server) => server !== node)) {
-    getLeader(other).then(
-      (otherLeader) => otherLeader === leader && --votesNeeded === 0 && majority.resolve(true),
-      () => {},
-    );
-  }
+  const lease = sleep(leaderLeaseMs, undefined, { ref: false });
+  const votes = nodes.map(async (server) => (server === node ? leader : getLeader(server)));
+  if ((await Promise.race([waitForMajority(votes, "servers", voterCount).catch(() => {}), lease])) === leader) return;
   // The URL may name too few servers for a majority. A leader that outlasts its lease is current too.
-  if (await Promise.race([majority.promise, sleep(leaderLeaseMs, false, { ref: false })])) return;
+  await lease;
   if ((await getLeader(node)) !== leader) throw new ClusterError("not-ready", `the leader of ${node} has just changed`);
 }

@@ -4,10 +4,10 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { type InferOutput, object, optional, pipe, regex, string, transform } from "valibot";
 import type { ClusterDescription, Member, RequestContext } from "../../client/backend.ts";
 import { ClusterError } from "../../client/errors.ts";
-import { pollMember, probeMember } from "../../client/members.ts";
+import { describeFailedMember, pollMember, probeMember } from "../../client/members.ts";
 import { getActiveMs } from "../../platform/clock.ts";
-import { parseReply } from "../http/replies.ts";
-import type { Reply } from "../http/transport.ts";
+import type { Reply } from "../http.ts";
+import { parseReply } from "../http.ts";
 import { type Api, createNomadError } from "./api.ts";
 import type { ScopeJobs } from "./jobs.ts";
 
@@ -60,21 +60,24 @@ export async function listServers(
   /** A server that has not loaded its state knows no token. A denial counts only when a serving cluster agrees on it. */
   async function isDeniedByAll(node: string): Promise<boolean> {
     const index = await probeMember(context, (probeContext) => scopeJobs.getIndex(node, false, probeContext));
-    if (typeof index === "string") return false;
+    if (index instanceof ClusterError) return false;
     const replies = await Promise.all(
       nodes.map((other) => probeMember(context, (probeContext) => fetchSelf(api, other, probeContext))),
     );
-    return replies.every((reply) => reply === "down" || (reply as Reply).status === 403);
+    return replies.every((reply) => reply instanceof ClusterError || reply.status === 403);
   }
 
-  const pollServer = (node: string): Promise<Server | "starting" | "down"> =>
+  const pollServer = (node: string): Promise<Server | ClusterError> =>
     probeMember(context, async (probeContext) => {
       const reply = await fetchSelf(api, node, probeContext);
-      return reply.status === 403 && !(await isDeniedByAll(node)) ? "starting" : parseServer(reply);
+      if (reply.status !== 403 || (await isDeniedByAll(node))) return parseServer(reply);
+      throw new ClusterError("not-ready", `${node} does not know the token yet`);
     });
 
   const servers = await Promise.all(nodes.map(pollServer));
-  const leader = servers.find((server): server is Server => typeof server !== "string" && server.state === "Leader");
+  const leader = servers.find(
+    (server): server is Server => !(server instanceof ClusterError) && server.state === "Leader",
+  );
   const leaderAddress = leader && nodes[servers.indexOf(leader)];
   /** NaN where the server gives none, which fails every comparison. */
   async function pollJobsIndex(node: string, stale: boolean): Promise<number> {
@@ -86,8 +89,12 @@ export async function listServers(
 
   return Promise.all(
     nodes.map(async (address, index): Promise<Member> => {
-      for (let server = servers[index] ?? "down"; ; server = await sleep(25).then(() => pollServer(address))) {
-        if (typeof server === "string") return { address, role: server };
+      for (
+        let server = servers[index] as Server | ClusterError;
+        ;
+        server = await sleep(25).then(() => pollServer(address))
+      ) {
+        if (server instanceof ClusterError) return describeFailedMember(address, server);
         const { id, state } = server;
         if (state === "Leader") return { address, id, role: "primary" };
         // Raft's other states are Candidate and Shutdown.

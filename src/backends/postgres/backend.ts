@@ -3,7 +3,7 @@
 import type { Backend, RequestContext } from "../../client/backend.ts";
 import { ClusterError, rethrowAsUnapplied } from "../../client/errors.ts";
 import type { ClusterUrl } from "../../client/url.ts";
-import { createWriterCache } from "../writer-cache.ts";
+import { createWriterCache, maxWriterSilenceMs } from "../writer-cache.ts";
 import { readConnectionConfig } from "./config.ts";
 import { findPrimary, listMembers } from "./members.ts";
 import { Server } from "./server.ts";
@@ -28,6 +28,9 @@ const positionQuery = `
     CASE WHEN standby THEN NULL WHEN pg_current_wal_flush_lsn() < pg_current_wal_insert_lsn() THEN txid_current() END
   FROM pg_is_in_recovery() AS standby`;
 
+const blockedCommitsQuery = `SELECT FROM pg_stat_activity WHERE wait_event = 'SyncRep'
+  AND application_name = current_setting('application_name') AND query_start < now() - $1 * interval '1 ms'`;
+
 const descriptionQuery = "SELECT current_setting('server_version') AS version";
 
 export async function openBackend(url: ClusterUrl, timeoutMs: number): Promise<Backend> {
@@ -36,11 +39,25 @@ export async function openBackend(url: ClusterUrl, timeoutMs: number): Promise<B
   const servers = url.masters.map((address) => new Server(address, config));
   const getServer = (address: string): Server => servers[url.masters.indexOf(address)] as Server;
 
-  const withWriter = createWriterCache(async () => {
-    const server = await findPrimary(servers, new AbortController());
-    await ensureTable(server);
-    return server;
-  });
+  /**
+   * A commit that waits for a synchronous standby keeps its backend after its connection has timed out and closed.
+   * Later commits would wait too, so none is sent until those have ended, or they would use up `max_connections`.
+   */
+  async function findWritablePrimary(context: RequestContext): Promise<Server> {
+    const server = await findPrimary(servers, context);
+    const { length } = await server.read(blockedCommitsQuery, [timeoutMs / 2]);
+    if (length === 0) return server;
+    throw new ClusterError("not-ready", `${server.address} has ${length} commits that wait for a synchronous standby`);
+  }
+
+  const withWriter = createWriterCache(
+    async () => {
+      const server = await findWritablePrimary(new AbortController());
+      await ensureTable(server);
+      return server;
+    },
+    Math.min(maxWriterSilenceMs, timeoutMs / 2),
+  );
 
   /** An answer counts only from a server that was the primary before it, and is not in recovery after it. */
   async function readPrimary<Answer>(
@@ -76,7 +93,7 @@ export async function openBackend(url: ClusterUrl, timeoutMs: number): Promise<B
       among: (_, ids, context) => readPrimary(context, (server) => findIds(server, scope, ids)),
     },
     async purge(_, context) {
-      const server = await findPrimary(servers, context).catch(rethrowAsUnapplied);
+      const server = await findWritablePrimary(context).catch(rethrowAsUnapplied);
       if (!(await hasTable(server).catch(rethrowAsUnapplied))) return { removed: 0, done: true };
       context.signal.throwIfAborted();
       const removed = (await server.write({ text: purgeStatement, values: [scope] }, context)).rowCount ?? 0;

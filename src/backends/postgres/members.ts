@@ -1,8 +1,9 @@
 /** Roles, from what each server reports of itself. Several can be writable; the highest timeline is the primary. */
 
+import { setTimeout as sleep } from "node:timers/promises";
 import type { Member, RequestContext } from "../../client/backend.ts";
 import { ClusterError, selectError } from "../../client/errors.ts";
-import { getFailureRole, pollMember } from "../../client/members.ts";
+import { describeFailedMember, pollMember } from "../../client/members.ts";
 import type { Server } from "./server.ts";
 
 /** Patroni's default for `maximum_lag_on_failover`. */
@@ -12,7 +13,10 @@ interface ServerStatus {
   isStandby: boolean;
   /** Null on a standby that is not streaming, and on any standby for a user without pg_read_all_stats. */
   timeline: number | null;
-  isStreaming: boolean;
+  /** Null if the standby has a WAL receiver whose status is hidden from a user without pg_read_all_stats. */
+  isStreaming: boolean | null;
+  /** Bytes of WAL that a standby has received. */
+  receivedPosition: number | null;
   /** Bytes of WAL flushed on a primary, or replayed on a standby. */
   position: number;
   /** With the port, it tells apart servers that share a `system_identifier`. */
@@ -25,7 +29,8 @@ const statusQuery = `
   SELECT standby AS "isStandby",
     CASE WHEN standby THEN (SELECT received_tli FROM pg_stat_wal_receiver WHERE status = 'streaming')
       ELSE ('x' || left(pg_walfile_name(pg_current_wal_lsn()), 8))::bit(32)::int END AS timeline,
-    EXISTS (SELECT FROM pg_stat_wal_receiver WHERE coalesce(status, 'streaming') = 'streaming') AS "isStreaming",
+    'streaming' IN (SELECT status FROM pg_stat_wal_receiver) AS "isStreaming",
+    (pg_last_wal_receive_lsn() - '0/0')::float8 AS "receivedPosition",
     (CASE WHEN standby THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_flush_lsn() END - '0/0')::float8 AS position,
     extract(epoch FROM pg_postmaster_start_time())::text AS "startTime", current_setting('port') AS port,
     current_setting('synchronous_standby_names') AS "standbyNames"
@@ -50,7 +55,7 @@ async function pollServers(servers: Server[], context: RequestContext): Promise<
   return polls;
 }
 
-/** The writable servers on the highest timeline. There is none if a standby streams from a higher one still. */
+/** The writable servers on the highest timeline. There are none if a standby streams from an even higher timeline. */
 function selectPrimaries(polls: Poll[]): Poll[] {
   const highestTimeline = Math.max(...polls.map(({ status }) => status?.timeline ?? 0));
   return polls.filter(({ status }) => status && !status.isStandby && status.timeline === highestTimeline);
@@ -67,9 +72,9 @@ export async function findPrimary(servers: Server[], context: RequestContext): P
     throw new ClusterError(error?.isFinal ? "refused" : "no-master", detail);
   }
   const primaryId = formatServerId(primary.status);
-  const rival = others.find(({ status }) => status && formatServerId(status) !== primaryId);
-  if (!rival) return primary.server;
-  const addresses = `${primary.server.address} and ${rival.server.address}`;
+  const otherPrimary = others.find(({ status }) => status && formatServerId(status) !== primaryId);
+  if (!otherPrimary) return primary.server;
+  const addresses = `${primary.server.address} and ${otherPrimary.server.address}`;
   throw new ClusterError("not-ready", `${addresses} are both writable on timeline ${primary.status.timeline}`);
 }
 
@@ -82,24 +87,41 @@ function getUnhealthyReason(status: ServerStatus, primary: ServerStatus | undefi
   return lagBytes > maxLagBytes ? `is ${lagBytes} bytes of WAL behind the primary` : undefined;
 }
 
+/**
+ * A receiver whose status is hidden may be stalled, as on a former primary whose WAL has diverged. It counts as streaming
+ * only if it has exactly the primary's WAL, or receives more between two polls.
+ */
+async function pollWithStreamingStatus(servers: Server[], context: RequestContext): Promise<Poll[]> {
+  async function pollAndCompare(previousPolls?: Poll[]): Promise<Poll[]> {
+    const polls = await pollServers(servers, context);
+    const primaryPosition = selectPrimaries(polls)[0]?.status?.position;
+    for (const [index, { status }] of polls.entries()) {
+      if (status?.isStreaming !== null) continue;
+      const previousPosition = previousPolls?.[index]?.status?.receivedPosition ?? Infinity;
+      const position = status.receivedPosition ?? 0;
+      if (position === primaryPosition || position > previousPosition) status.isStreaming = true;
+    }
+    return polls;
+  }
+  const polls = await pollAndCompare();
+  return polls.some(({ status }) => status?.isStreaming === null) ? sleep(100, polls).then(pollAndCompare) : polls;
+}
+
+/** Until Patroni's strict mode has chosen a standby, it names `*`, `ANY 1 (*)` or, from version 5, a placeholder. */
+const noStandbyPattern = /^$|\*|__patroni_strict_sync_replica_placeholder__/;
+
 export async function listMembers(servers: Server[], context: RequestContext): Promise<Member[]> {
-  const polls = await pollServers(servers, context);
+  const polls = await pollWithStreamingStatus(servers, context);
   const [primary] = selectPrimaries(polls);
   return polls.map(({ server: { address }, status, error }): Member => {
-    if (!status) {
-      const role = error ? getFailureRole(error) : "starting";
-      return { address, role, unhealthyReason: role === "down" ? undefined : error?.detail };
-    }
-    const role = status.isStandby ? "follower" : "primary";
-    const unhealthyReason = getUnhealthyReason(status, primary?.status);
-    // Patroni's strict mode sets "*" until it has chosen a standby.
-    const isNamed = !status.isStandby && !["", "*"].includes(status.standbyNames);
+    if (!status) return describeFailedMember(address, error as ClusterError);
+    const { isStandby, standbyNames } = status;
     return {
       address,
-      role,
+      role: isStandby ? "follower" : "primary",
       id: formatServerId(status),
-      unhealthyReason,
-      synchronousStandbys: isNamed ? status.standbyNames : undefined,
+      unhealthyReason: getUnhealthyReason(status, primary?.status),
+      synchronousStandbys: isStandby || noStandbyPattern.test(standbyNames) ? undefined : standbyNames,
     };
   });
 }

@@ -1,10 +1,52 @@
-import { Pool, type PoolClient, type QueryConfig, type QueryResult, type QueryResultRow } from "pg";
+/** The connections to one PostgreSQL server, and the meaning of its errors. */
+
+import { DatabaseError, Pool, type PoolClient, type QueryConfig, type QueryResult, type QueryResultRow } from "pg";
 import type { RequestContext } from "../../client/backend.ts";
 import { ClusterError } from "../../client/errors.ts";
 import { splitAddress } from "../../client/url.ts";
-import { getErrorMessage } from "../../platform/status.ts";
-import type { ConnectionConfig } from "./config.ts";
-import { convertError, noTlsPattern } from "./errors.ts";
+import { getErrorCode, getErrorMessage } from "../../platform/status.ts";
+import { formatExcerpt } from "../../platform/text.ts";
+import { describeTlsError } from "../security.ts";
+import { type ConnectionConfig, tlsVariables } from "./config.ts";
+
+/** SQLSTATEs of a server that is starting, stopping, busy or read-only, and of a table that has disappeared. */
+const transientStates = /^(08|25006|40|42P01|53300|55|57)/;
+
+const remedies: Record<string, string> = {
+  "28P01": "; check PGPASSWORD",
+  "42501": "; the user needs SELECT, INSERT and DELETE on xce_test_jobs, or CREATE on a schema in its search_path",
+  "53100": "; its disk is full",
+};
+
+const noTlsPattern = /does not support SSL/;
+
+const connectFailures: [RegExp, string][] = [
+  [noTlsPattern, "has no TLS, which the sslmode requires"],
+  [/password must be/, "requires a password; set PGPASSWORD"],
+];
+
+/** `wasSent` is true when the statement may have reached the server. */
+export function convertError(address: string, error: unknown, wasSent: boolean): ClusterError {
+  if (error instanceof ClusterError) return error;
+  const message = formatExcerpt(getErrorMessage(error));
+  if (error instanceof DatabaseError) {
+    const { code = "", severity } = error;
+    // FATAL and PANIC can follow the commit record. The severity may be translated, which errs towards unknown.
+    const isRolledBack = /^(25|42)/.test(code) || (severity === "ERROR" && /^(22|23|53|54)/.test(code));
+    const detail = `${address} reports: ${message} (SQLSTATE ${code})${remedies[code] ?? ""}`;
+    const kind = transientStates.test(code) ? "not-ready" : "refused";
+    return new ClusterError(kind, detail, { maybeApplied: wasSent && !isRolledBack });
+  }
+  if (!wasSent) {
+    const reason =
+      connectFailures.find(([pattern]) => pattern.test(message))?.[1] ?? describeTlsError(error, tlsVariables);
+    if (reason) return new ClusterError("refused", `${address} ${reason}`);
+  }
+  const options = { maybeApplied: wasSent };
+  return /timeout/.test(message)
+    ? new ClusterError("timeout", `${address} did not answer`, options)
+    : new ClusterError("no-master", `${address} cannot be reached (${getErrorCode(error) ?? message})`, options);
+}
 
 /** Together they leave a third of the default `max_connections` to others. */
 const maxConnections = { read: 4, write: 64 };
@@ -44,13 +86,15 @@ export class Server {
   }
 
   #createPool(name: PoolName): Pool {
+    const lockTimeoutMs = Math.ceil(this.#config.pool.query_timeout ?? 0);
     const pool = new Pool({
       ...this.#config.pool,
       ...splitAddress(this.address),
       max: maxConnections[name],
       idleTimeoutMillis: 0,
-      // A higher level would hide the warning of a cancelled wait.
-      onConnect: (client) => client.query("SET client_min_messages = warning"),
+      // A higher message level would hide the warning of a cancelled wait for a standby. Without lock_timeout, a
+      // backend that waits for a lock would outlive its connection, and each retry would leave one more.
+      onConnect: (client) => client.query(`SET client_min_messages = warning; SET lock_timeout = ${lockTimeoutMs}`),
     });
     pool.on("connect", (client) => {
       this.#clients.add(client);

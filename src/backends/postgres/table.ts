@@ -21,13 +21,24 @@ export async function hasTable(server: Server): Promise<boolean> {
   throw new ClusterError("refused", `${detail}, which is not in the user's search_path or lacks the USAGE privilege`);
 }
 
-export async function ensureTable(server: Server): Promise<void> {
-  if (await hasTable(server)) return;
-  // The lock serializes clients that start together, for which IF NOT EXISTS alone is not enough.
-  const text = `SELECT pg_advisory_xact_lock(hashtext('xce_test_jobs'));
+// The lock serializes clients that start together, for which IF NOT EXISTS alone is not enough. A publication of all
+// tables, or of the schema, includes a new table at once, and its subscribers would stop at the first job.
+const createStatement = `DO $$
+  DECLARE publications text;
+  BEGIN
+    PERFORM pg_advisory_xact_lock(hashtext('xce_test_jobs'));
     CREATE TABLE IF NOT EXISTS xce_test_jobs (
-      scope text COLLATE "C", id text COLLATE "C", command text NOT NULL, PRIMARY KEY (scope, id))`;
-  await server.write({ text });
+      scope text COLLATE "C", id text COLLATE "C", command text NOT NULL, PRIMARY KEY (scope, id));
+    SELECT string_agg(pubname, ', ') INTO publications FROM pg_publication_tables
+      WHERE schemaname = current_schema() AND tablename = 'xce_test_jobs';
+    IF publications IS NOT NULL THEN
+      RAISE syntax_error_or_access_rule_violation USING MESSAGE = format(
+        'publication %s would include xce_test_jobs and stop its subscribers; use another database', publications);
+    END IF;
+  END $$`;
+
+export async function ensureTable(server: Server): Promise<void> {
+  if (!(await hasTable(server))) await server.write({ text: createStatement });
 }
 
 const selectRows = async <Row extends object>(server: Server, text: string, ...values: unknown[]): Promise<Row[]> =>

@@ -5,12 +5,12 @@ import * as v from "valibot";
 import type { Backend, Page } from "../../client/backend.ts";
 import { ClusterError, isRefusal, rethrowAsMaybeApplied, rethrowAsUnapplied } from "../../client/errors.ts";
 import type { ClusterUrl } from "../../client/url.ts";
+import { waitForMajority } from "../majority.ts";
 import { computePageSize, samplePageSize } from "../page-size.ts";
 import { createWriterCache, maxWriterSilenceMs } from "../writer-cache.ts";
-import { FlatMap, type Info, RedisConnection } from "./connection.ts";
-import { loadCredentials } from "./credentials.ts";
+import { FlatMap, type Info, loadCredentials, RedisConnection } from "./connection.ts";
 import { getReplicationError, listDataNodes } from "./members.ts";
-import { getMajorityPrimary } from "./sentinels.ts";
+import { getPrimaryAddress } from "./sentinels.ts";
 
 const maxPageSize = 20_000;
 const maxFindCount = 10_000;
@@ -43,7 +43,8 @@ export async function openBackend(url: ClusterUrl, timeoutMs: number): Promise<B
 
   /** The node that the sentinels agree on, provided that it agrees too. */
   async function connectToPrimary(): Promise<RedisConnection> {
-    const connection = connect(await getMajorityPrimary(masters.map(connect), masterName));
+    const votes = masters.map((address) => getPrimaryAddress(connect(address), masterName));
+    const connection = connect(await waitForMajority(votes, "sentinels"));
     const [role] = await connection.call(Role, "ROLE");
     if (role === "master") return connection;
     throw new ClusterError("not-ready", `the sentinels name ${connection.address} as the primary, but it is a replica`);
@@ -164,6 +165,11 @@ export async function openBackend(url: ClusterUrl, timeoutMs: number): Promise<B
       const connection = await connectToPrimary();
       const info: Info = await connection.getInfo().catch((error) => (isRefusal(error) ? {} : Promise.reject(error)));
       return { version: info.valkey_version ? `Valkey ${info.valkey_version}` : info.redis_version };
+    },
+    // At its maxmemory, Redis evicts other users' keys or refuses their writes.
+    async readUsage() {
+      const { used_memory, maxmemory } = await (await connectToPrimary()).getInfo();
+      return { used: Number(used_memory), limit: Number(maxmemory), description: "bytes of Redis's maxmemory" };
     },
     replicas: {
       readPage: (address, { after }) => readFromReplica(address, (connection) => scanPage(connection, after)),

@@ -1,12 +1,50 @@
+/** The connection to one data node or sentinel: its credentials, and the meaning of its errors. */
+
 import { isIP } from "node:net";
+import type { ConnectionOptions } from "node:tls";
 import { Redis } from "ioredis";
 import * as v from "valibot";
 import { ClusterError } from "../../client/errors.ts";
 import { splitAddress } from "../../client/url.ts";
-import { getErrorCode, getErrorMessage } from "../../platform/status.ts";
+import { createUsageError, getErrorCode, getErrorMessage } from "../../platform/status.ts";
 import { formatExcerpt } from "../../platform/text.ts";
-import { describeTlsError } from "../tls.ts";
-import { type Credentials, tlsVariables } from "./credentials.ts";
+import { describeTlsError, loadTlsOptions } from "../security.ts";
+
+const tlsVariables = {
+  ca: "REDISCLI_CACERT",
+  cert: "REDISCLI_CERT",
+  key: "REDISCLI_KEY",
+  servername: "REDISCLI_SNI",
+};
+
+interface Credentials {
+  /** The arguments of `AUTH`. Empty where there is no password. */
+  authArguments: string[];
+  /** The variables to check when they are rejected. */
+  variableNames: string;
+  /** These are the data nodes' credentials, offered to a sentinel that may need none, so a rejection is ignored. */
+  isOptional?: boolean;
+  tls?: ConnectionOptions;
+}
+
+function readAuthArguments(userVariable: string, passwordVariable: string): string[] {
+  const { [userVariable]: user, [passwordVariable]: password } = process.env;
+  if (user && !password) throw createUsageError(`${userVariable} is set, but ${passwordVariable} is not`);
+  return [user, password].filter((value): value is string => Boolean(value));
+}
+
+export async function loadCredentials(scheme: string): Promise<{ dataNode: Credentials; sentinel: Credentials }> {
+  const tls = scheme.endsWith("+tls") ? await loadTlsOptions(tlsVariables) : undefined;
+  const passwordVariable =
+    !process.env.REDISCLI_AUTH && process.env.VALKEYCLI_AUTH ? "VALKEYCLI_AUTH" : "REDISCLI_AUTH";
+  const authArguments = readAuthArguments("REDISCLI_USER", passwordVariable);
+  const dataNode = { tls, authArguments, variableNames: `${passwordVariable} and REDISCLI_USER` };
+  const sentinelArguments = readAuthArguments("REDISCLI_SENTINEL_USER", "REDISCLI_SENTINEL_AUTH");
+  const sentinel = sentinelArguments.length
+    ? { tls, authArguments: sentinelArguments, variableNames: "REDISCLI_SENTINEL_AUTH and REDISCLI_SENTINEL_USER" }
+    : { ...dataNode, isOptional: true, variableNames: `${passwordVariable}, or set REDISCLI_SENTINEL_AUTH` };
+  return { dataNode, sentinel };
+}
 
 /** The replies of a server that may serve in a moment, or of a primary that has just been replaced. */
 const transientPattern =
@@ -148,9 +186,9 @@ export class RedisConnection {
     const code = cause && (getErrorCode(cause) ?? formatExcerpt(getErrorMessage(cause)));
     if (code && code !== "ECONNRESET" && code !== "EPIPE")
       return new ClusterError("no-master", `${address} cannot be reached (${code})`, { maybeApplied });
-    const hint = tls
+    const remedy = tls
       ? `if it requires a client certificate, set ${tlsVariables.cert}`
       : "if it requires TLS, write redis-sentinel+tls://";
-    return new ClusterError("no-master", `${address} closed the connection (${hint})`, { maybeApplied });
+    return new ClusterError("no-master", `${address} closed the connection (${remedy})`, { maybeApplied });
   }
 }

@@ -5,7 +5,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import * as v from "valibot";
 import type { Member, RequestContext } from "../../client/backend.ts";
 import { ClusterError, isRefusal } from "../../client/errors.ts";
-import { pollMember, probeMember } from "../../client/members.ts";
+import { describeFailedMember, pollMember, probeMember } from "../../client/members.ts";
 import { splitAddress } from "../../client/url.ts";
 import { formatExcerpt } from "../../platform/text.ts";
 import type { Info, RedisConnection } from "./connection.ts";
@@ -21,7 +21,7 @@ type SentinelPoll = SentinelView | ClusterError;
 interface DataNode {
   address: string;
   aliases: string[];
-  info: Info | "starting" | "down";
+  info: Info | ClusterError;
 }
 
 const isLoading = (info: Info): boolean => info.loading === "1" || info.async_loading === "1";
@@ -58,7 +58,7 @@ async function pollSentinels(
   throw refusals[0] ?? new ClusterError("no-master", "no sentinel answers, so the data nodes are not known");
 }
 
-/** Merges the addresses that have one `run_id`. That of a node that is down is the last that a sentinel saw. */
+/** Merges the addresses that have one `run_id`. For a node that is down, it uses the last one that a sentinel saw. */
 async function pollDataNodes(
   views: SentinelPoll[],
   getInfo: (address: string) => Promise<DataNode["info"]>,
@@ -70,7 +70,7 @@ async function pollDataNodes(
   const rows = await Promise.all(
     [...rowsByAddress].map(async ([address, sentinelRows]) => {
       const info = await getInfo(address);
-      const runId = typeof info === "string" ? sentinelRows.find((row) => row.runId)?.runId : info.run_id;
+      const runId = info instanceof ClusterError ? sentinelRows.find((row) => row.runId)?.runId : info.run_id;
       return { address, info, runId, isIpAddress: Number(isIP(splitAddress(address).host) > 0) };
     }),
   );
@@ -79,7 +79,7 @@ async function pollDataNodes(
   return [...Map.groupBy(rows, ({ runId, address }) => runId ?? address).values()]
     .map((group): DataNode => {
       const aliases = group.map(({ address }) => address);
-      const info = group.find((row) => row.info !== "down")?.info ?? "down";
+      const { info } = group.find((row) => !(row.info instanceof ClusterError)) ?? (group[0] as (typeof rows)[0]);
       return { address: aliases[0] as string, aliases, info };
     })
     .sort((a, b) => compareAddresses(a.address, b.address));
@@ -97,11 +97,11 @@ export async function listDataNodes(
   const nodes = await pollDataNodes(views, getInfo);
   const primary = nodes
     .map(({ info }) => info)
-    .find((info): info is Info => typeof info !== "string" && info.role === "master");
+    .find((info): info is Info => !(info instanceof ClusterError) && info.role === "master");
 
   async function getLagReason(address: string, info: Info): Promise<string | undefined> {
     const hasCaughtUp = (current: DataNode["info"]): boolean =>
-      typeof current !== "string" && Number(current.master_repl_offset) >= Number(primary?.master_repl_offset);
+      !(current instanceof ClusterError) && Number(current.master_repl_offset) >= Number(primary?.master_repl_offset);
     // On a busy cluster a replica is always slightly behind, so it is polled twice.
     if (hasCaughtUp(info) || hasCaughtUp(await sleep(100).then(() => getInfo(address)))) return undefined;
     return "has not caught up with the primary";
@@ -110,12 +110,10 @@ export async function listDataNodes(
   /** A failed save blocks writes only under some settings, and then `PING` fails as a write would. */
   async function getDiskError(address: string, info: Info): Promise<string | undefined> {
     if (info.rdb_last_bgsave_status !== "err" && info.aof_last_write_status !== "err") return undefined;
-    const reply = await probeMember(context, () =>
-      connect(address)
-        .call(v.string(), "PING")
-        .catch((error: ClusterError) => error.detail),
-    );
-    return reply.includes("MISCONF") ? `cannot write to its disk: ${reply}` : undefined;
+    const reply = await pollMember(context, () => connect(address).call(v.string(), "PING"));
+    return isRefusal(reply) && reply.detail.includes("MISCONF")
+      ? `cannot write to its disk: ${reply.detail}`
+      : undefined;
   }
 
   function getPrimaryError(info: Info): string | undefined {
@@ -127,7 +125,10 @@ export async function listDataNodes(
       Number(info.used_memory) - Number(info.mem_not_counted_for_evict) > maxMemory
     )
       return "is over its maxmemory, and refuses writes";
-    if (replicaCount >= nodes.length) return "has a replica that no sentinel knows yet";
+    const unannouncedCount = Math.max(
+      ...views.map((view) => (view instanceof ClusterError ? 0 : view.unannouncedCount)),
+    );
+    if (replicaCount >= nodes.length + unannouncedCount) return "has a replica that no sentinel knows yet";
     // While a cluster starts, its primary is the only known node. One that stays alone has no replicas.
     const isStarting = sentinels.length > 1 && Number(info.uptime_in_seconds) <= discoveryIntervalSeconds;
     return replicaCount === 0 && isStarting ? "has no replica" : undefined;
@@ -135,7 +136,7 @@ export async function listDataNodes(
 
   return Promise.all(
     nodes.map(async ({ address, aliases, info }) => {
-      if (typeof info === "string") return { address, aliases, role: info };
+      if (info instanceof ClusterError) return { ...describeFailedMember(address, info), aliases };
       if (isLoading(info)) return { address, aliases, role: "starting" };
       const isPrimary = info.role === "master";
       const mismatches = sentinels.map((sentinel, index) => {

@@ -41,8 +41,8 @@ export function openBackend({ masters, scope, system: { maxPayloadBytes = 0 } }:
     const rows = await pingControllers(context);
     const configured = rows.map(({ host }) => host).join(",");
     if (configured !== masters.map((master) => splitAddress(master).host).join(",")) {
-      const fix = `write slurm://${formatExcerpt(configured)}, or set SLURM_CONF`;
-      throw new ClusterError("refused", `the URL does not name the controllers of slurm.conf, in order; ${fix}`);
+      const remedy = `write slurm://${formatExcerpt(configured)}, or set SLURM_CONF`;
+      throw new ClusterError("refused", `the URL does not name the controllers of slurm.conf, in order; ${remedy}`);
     }
     isUrlVerified = true;
     return rows.map(({ isUp }) => isUp);
@@ -55,6 +55,12 @@ export function openBackend({ masters, scope, system: { maxPayloadBytes = 0 } }:
   async function runSqueue(args: string[], context: RequestContext): Promise<string> {
     await verifyUrl(context);
     return runSlurmCommand("squeue", ["--noheader", ...args], context);
+  }
+
+  async function readSetting(name: string, context: RequestContext): Promise<string | undefined> {
+    await verifyUrl(context);
+    const configuration = await runSlurmCommand("scontrol", ["show", "config"], context);
+    return new RegExp(`^${name}\\s*= (\\S+)`, "m").exec(configuration)?.[1];
   }
 
   const probe = (context: RequestContext): Promise<string> => runSqueue(["--me", "--format=%i"], context);
@@ -115,10 +121,13 @@ export function openBackend({ masters, scope, system: { maxPayloadBytes = 0 } }:
       return { removed, done: removed === pending.length };
     },
     listMembers,
-    async describeCluster(_, context) {
-      await verifyUrl(context);
-      const configuration = await runSlurmCommand("scontrol", ["show", "config"], context);
-      return { version: /^SLURM_VERSION\s*= (\S+)/m.exec(configuration)?.[1] };
+    describeCluster: async (_, context) => ({ version: await readSetting("SLURM_VERSION", context) }),
+    // At MaxJobCount, Slurm accepts no job from any user.
+    async readUsage(_, context) {
+      const limit = Number(await readSetting("MaxJobCount", context));
+      const rows = await runSqueue(["--all", "--array", "--states=all", "--format=%i"], context);
+      const description = "job records (MaxJobCount, which counts cancelled jobs until MinJobAge has passed)";
+      return { used: rows.split("\n").length - 1, limit, description };
     },
   };
 }

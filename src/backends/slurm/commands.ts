@@ -36,8 +36,8 @@ function classifyFailure(program: string, { status, stderr }: Pick<CommandResult
   if (unsentPattern.test(lastLine)) return new ClusterError("no-master", detail);
   if (deferredPattern.test(lastLine)) return new ClusterError("not-ready", detail);
   if (interruptedPattern.test(lastLine)) return new ClusterError("no-master", detail, { maybeApplied: true });
-  const hint = /I\/O error/.test(lastLine) ? "; the disk of StateSaveLocation is full or failing" : "";
-  return new ClusterError("refused", detail + hint, { maybeApplied: !rejectedPattern.test(lastLine) });
+  const cause = /I\/O error/.test(lastLine) ? "; the disk of StateSaveLocation is full or failing" : "";
+  return new ClusterError("refused", detail + cause, { maybeApplied: !rejectedPattern.test(lastLine) });
 }
 
 /** Resolves to the output of a command that succeeded. */
@@ -78,8 +78,8 @@ export async function runSbatch(args: string[], context: RequestContext): Promis
   if (stdout.includes("sleeping and retrying")) {
     // Its first sleep lasts one second, after which it may have sent the job again.
     const maybeApplied = performance.now() - startedAt >= 1000;
-    const fix = "raise MaxJobCount, or keep fewer jobs; cancelled jobs count until MinJobAge has passed";
-    throw new ClusterError("refused", `Slurm's queue is full: ${fix}`, { maybeApplied });
+    const remedy = "raise MaxJobCount, or keep fewer jobs; cancelled jobs count until MinJobAge has passed";
+    throw new ClusterError("refused", `Slurm's queue is full: ${remedy}`, { maybeApplied });
   }
   if (stdout.includes("Invalid job array specification"))
     throw new ClusterError("refused", "Slurm refused the array; it must have fewer elements than MaxArraySize");

@@ -1,6 +1,6 @@
 import type { Backend, Member, RequestContext } from "../../client/backend.ts";
 import { ClusterError, rethrowAsClusterError, rethrowAsUnapplied } from "../../client/errors.ts";
-import { probeMember } from "../../client/members.ts";
+import { describeFailedMember, probeMember } from "../../client/members.ts";
 import { type ClusterUrl, splitAddress } from "../../client/url.ts";
 import { SocketClient } from "../../platform/json-lines.ts";
 import { formatExcerpt } from "../../platform/text.ts";
@@ -83,7 +83,7 @@ export function openBackend({ masters, scope }: ClusterUrl, timeoutMs: number): 
     const primaries = masters.filter((_, index) => (replies[index] as Reply).status === "ok");
     return replies.map((reply, index): Member => {
       const address = masters[index] as string;
-      if (typeof reply === "string") return { address, role: reply };
+      if (reply instanceof ClusterError) return describeFailedMember(address, reply);
       if (reply.status !== "redirect") return { address, role: reply.status === "ok" ? "primary" : "starting" };
       // A follower may know the primary by a name that the URL does not use.
       const isStale = masters.includes(reply.primary) && !primaries.includes(reply.primary);

@@ -1,14 +1,15 @@
-/** One HTTP exchange with one node. It follows no redirect and uses no proxy. */
+/** HTTP requests to one node, and validation of their replies. No redirect is followed and no proxy is used. */
 
 import type { Agent, IncomingMessage } from "node:http";
 import type { ConnectionOptions } from "node:tls";
-import type { RequestContext } from "../../client/backend.ts";
-import { ClusterError } from "../../client/errors.ts";
-import type { ClusterUrl } from "../../client/url.ts";
-import { directFetch } from "../../platform/runtime.ts";
-import { getErrorCode, getErrorMessage } from "../../platform/status.ts";
-import { formatExcerpt } from "../../platform/text.ts";
-import { describeTlsError, loadTlsOptions, type TlsVariables } from "../tls.ts";
+import { type GenericSchema, getDotPath, type InferOutput, safeParse } from "valibot";
+import type { RequestContext } from "../client/backend.ts";
+import { ClusterError } from "../client/errors.ts";
+import type { ClusterUrl } from "../client/url.ts";
+import { directFetch } from "../platform/runtime.ts";
+import { getErrorCode, getErrorMessage } from "../platform/status.ts";
+import { formatExcerpt } from "../platform/text.ts";
+import { describeTlsError, loadTlsOptions, type TlsVariables } from "./security.ts";
 
 const maxBodyBytes = 128 * 2 ** 20;
 
@@ -48,7 +49,9 @@ export async function readBody(node: string, chunks: AsyncIterable<Uint8Array> |
   return Buffer.concat(parts);
 }
 
-/** After these, nothing was sent. A host that is unreachable may have become so in mid-request. */
+const ipAddressPattern = /^([\d.]+|\[.*\]):\d+$/;
+
+/** After these errors nothing was sent. EHOSTUNREACH is not one of them, because it can interrupt a request. */
 const unsentCodePattern = /^(ECONNREFUSED|ENOTFOUND|EAI_AGAIN|FailedToOpenSocket)$/;
 
 export async function openTransport({ scheme }: ClusterUrl, variables: TlsVariables): Promise<Transport> {
@@ -57,8 +60,9 @@ export async function openTransport({ scheme }: ClusterUrl, variables: TlsVariab
 
   async function sendRequest(node: string, { path, body, ...init }: Request, signal: AbortSignal): Promise<Reply> {
     const url = `${tls ? "https" : "http"}://${node}${path}`;
-    // Bun's fetch repeats a DELETE when a reused socket fails, and the second reply would hide the first deletion.
-    if (directFetch && !tls && init.method !== "DELETE") {
+    // Bun's fetch starts sooner than node:http, but it keeps a host name's address for 30 s although the node has
+    // moved. It also repeats a DELETE when a reused socket fails, and the second reply would hide the first deletion.
+    if (directFetch && !tls && ipAddressPattern.test(node) && init.method !== "DELETE") {
       const response = await directFetch(url, { ...init, body, signal, redirect: "manual" });
       const getHeader = (name: string): string | undefined => response.headers.get(name) ?? undefined;
       return { node, status: response.status, getHeader, body: String(await readBody(node, response.body)) };
@@ -103,4 +107,34 @@ export async function openTransport({ scheme }: ClusterUrl, variables: TlsVariab
       }),
     close: () => agent?.destroy(),
   };
+}
+
+export function parseJsonBody({ body }: Reply): unknown {
+  try {
+    return JSON.parse(body);
+  } catch {
+    return undefined;
+  }
+}
+
+/** The body is not quoted, since it may hold a token, or an id that a script could take for a JobId. */
+export function parseReply<Schema extends GenericSchema>(schema: Schema, reply: Reply): InferOutput<Schema> {
+  const json = parseJsonBody(reply);
+  const result = safeParse(schema, json, { abortEarly: true });
+  if (result.success) return result.output;
+  const field = getDotPath(result.issues[0]);
+  const problem = json === undefined ? "that is not JSON" : field ? `with no valid "${field}"` : "of the wrong shape";
+  throw new ClusterError("bad-reply", `${reply.node} sent a reply ${problem}; is that the address of its HTTP API?`);
+}
+
+/** The failure that an HTTP status stands for, where the body has no system-specific error. */
+export function createStatusError({ node, status, body }: Reply): ClusterError {
+  const detail = `${node} answered HTTP ${status}${body.trim() && `: ${formatExcerpt(body.replace(/\s+/g, " "))}`}`;
+  if (status === 429) return new ClusterError("not-ready", detail);
+  if (status >= 500 || status === 408) return new ClusterError("no-master", detail, { maybeApplied: true });
+  if (status >= 300 && status < 400) return new ClusterError("bad-reply", `${detail} (redirects are not followed)`);
+  if (status < 400 || status === 404 || status === 405) return new ClusterError("bad-reply", detail);
+  if (/HTTP request to an HTTPS server/.test(body))
+    return new ClusterError("refused", `${detail}; add "+https" to the URL`);
+  return new ClusterError("refused", detail);
 }

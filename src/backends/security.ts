@@ -1,4 +1,4 @@
-/** TLS settings, from the variables that a system's own client reads. */
+/** TLS and other security settings, from the variables that a system's own client reads. */
 
 import { readFileSync } from "node:fs";
 import type { ConnectionOptions } from "node:tls";
@@ -11,6 +11,18 @@ export interface TlsVariables {
   cert: string;
   key: string;
   servername?: string;
+}
+
+/**
+ * Throws a usage error if a variable restricts connections in a way that xce_test cannot enforce. Ignoring it could
+ * send a credential that the system's own client would withhold. Each pattern matches the values that restrict nothing.
+ */
+export function rejectRestrictions(acceptedValues: Record<string, RegExp>): void {
+  for (const [name, pattern] of Object.entries(acceptedValues)) {
+    const value = process.env[name];
+    if (value && !pattern.test(value))
+      throw createUsageError(`xce_test cannot enforce ${name}; unset it to connect without that restriction`);
+  }
 }
 
 function readPem(variable: string): string | undefined {
