@@ -1,3 +1,4 @@
+import { existsSync, writeFileSync } from "node:fs";
 import { defineCommand, runCommand } from "citty";
 import { writeStdout } from "../platform/output.ts";
 import { createUsageError, Status } from "../platform/status.ts";
@@ -22,6 +23,18 @@ async function listClusters(): Promise<string[]> {
   });
 }
 
+/** Writes a built-in cluster's file, and its adapter if it has one, to the current directory. Returns their names. */
+async function exportCluster(name: string, text: string): Promise<string[]> {
+  const { builtInAdapters } = await import("./built-in-adapters.ts");
+  const files = new Map([[`${name}.yaml`, text.replace("zx built-in/", "zx ")]]);
+  const adapterText = builtInAdapters.get(`built-in/${name}.mjs`);
+  if (adapterText) files.set(`${name}.mjs`, adapterText);
+  const existingPath = files.keys().find((path) => existsSync(path));
+  if (existingPath) throw createUsageError(`${existingPath} already exists; move it, or run this in another directory`);
+  for (const [path, content] of files) writeFileSync(path, content);
+  return [...files.keys()];
+}
+
 const { host: _host, "host-port": _port, ...referenceArgs } = referenceCommand.args as Record<string, object>;
 
 export const clusterCommand = defineCommand({
@@ -34,12 +47,13 @@ export const clusterCommand = defineCommand({
     action: {
       type: "positional",
       required: true,
-      description: "list, show, shell; for the reference cluster: up, down, status, kill, start, pause, resume",
+      description: "list, show, export, shell; for the reference cluster: up, down, status, kill, start, pause, resume",
     },
     node: {
       type: "positional",
       required: false,
-      description: "For show: a name; for shell: a name or a file; for the last four: 1, 2, 3, primary or all",
+      description:
+        "For show and export: a name; for shell: a name or a file; for the last four: 1, 2, 3, primary or all",
     },
     command: { type: "positional", required: false, multiple: true, description: "For shell: after --, what to run" },
     set: {
@@ -51,7 +65,7 @@ export const clusterCommand = defineCommand({
     nodes: { type: "string", valueHint: "N", description: "For shell: the number of nodes" },
   },
   async run({ args, rawArgs }): Promise<number> {
-    const action = parseAction(args.action, ["list", "show", "shell"]);
+    const action = parseAction(args.action, ["list", "show", "export", "shell"]);
     const command = args.command as unknown as string[];
     const settings = parseAssignments("--set", args.set as unknown as string[]);
     if (action === "shell") {
@@ -69,11 +83,15 @@ export const clusterCommand = defineCommand({
     if (action === "list") {
       if (rawArgs.length > 1) throw createUsageError("cluster list takes no arguments");
       await writeStdout((await listClusters()).join("\n"));
-    } else if (action === "show") {
+    } else if (action === "show" || action === "export") {
       const { builtInClusters } = await import("./definition.ts");
       const names = Object.keys(builtInClusters);
-      if (!args.node || rawArgs.length > 2) throw createUsageError(`cluster show takes one name: ${names.join(", ")}`);
-      await writeStdout(builtInClusters[parseChoice("cluster", args.node, names)] as string, "");
+      if (!args.node || rawArgs.length > 2)
+        throw createUsageError(`cluster ${action} takes one name: ${names.join(", ")}`);
+      const name = parseChoice("cluster", args.node, names);
+      const text = builtInClusters[name] as string;
+      if (action === "show") await writeStdout(text, "");
+      else await writeStdout(`wrote ${(await exportCluster(name, text)).join(" and ")}`);
     } else if (action === "up" && args.node) {
       throw createUsageError(
         "cluster up takes no node or name: it starts the reference cluster; for another, run xce_test soak --cluster NAME",
