@@ -47,10 +47,15 @@ export function runScript(masters: string, text: string): Measurement {
 let fileCount = 0;
 
 /** Runs `load` to a count, and returns its journal too. */
-export function runLoad(masters: string, count: number, concurrency = 16): Measurement & { journal: string } {
+export function runLoad(
+  masters: string,
+  count: number,
+  concurrency = 16,
+  deletePercent = 0,
+): Measurement & { journal: string } {
   const journal = `journal-${++fileCount}.tsv`;
   const flags = ["--masters", masters, "--journal", journal, "--count", `${count}`, "--concurrency", `${concurrency}`];
-  return { ...runProgram([binary, "load", ...flags]), journal };
+  return { ...runProgram([binary, "load", ...flags, "--delete-percent", `${deletePercent}`]), journal };
 }
 
 export const readResult = (directory: string): RunResult =>

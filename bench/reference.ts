@@ -86,6 +86,19 @@ export function measureChecks(): void {
     printGrowthRow(work, million, "jobs", timeCheck, 3, { atMost: 12 });
     printRow(`the memory of ${work}, 1,000,000 jobs`, "the limit", "MB", [megabytes, 200], { atMost: 1 });
   }
+  const urlWithDeletes = `${cluster.url}/deletes`;
+  const { journal } = runLoad(urlWithDeletes, million, 1024, 20);
+  for (const [unit, key] of [
+    ["ms", "durationMs"],
+    ["MB", "megabytes"],
+  ] as const) {
+    const values = measureAlternately(
+      3,
+      () => runScript(urlWithDeletes, `expect-acked --full ${journal}`)[key],
+      () => runCheck(million, "--full")[key],
+    );
+    printRow("`expect-acked --full`, 1,000,000 jobs, a fifth deleted", "none deleted", unit, values, { atMost: 1.5 });
+  }
   printGrowthRow("`joblist`", million, "jobs", (count) => runScript(getUrl(count), "joblist").durationMs, 3, {
     atMost: 12,
   });

@@ -32,6 +32,7 @@ serveAdapter({
     if (primary.status !== "ready") throw new AdapterError("no-master", "not connected to a primary");
     await primary.hset(`adapter:${scope}`, id, command);
   },
+  delete: ({ scope, id }) => primary.hdel(`adapter:${scope}`, id),
   list: ({ scope }) => readJobs(primary, scope),
   listReplica: ({ scope, node }) => readJobs(nodes.get(node) as Redis, scope),
   count: ({ scope }) => primary.hlen(`adapter:${scope}`),

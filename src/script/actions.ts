@@ -1,8 +1,11 @@
-/** The commands that contact the cluster. */
+/** The commands that contact the cluster. The checker is imported only when it is needed, to keep start-up short. */
 
+import type { CheckOptions, CheckOutcome } from "../checker/check.ts";
+import type { DeliveryCheckOptions } from "../checker/check-deliveries.ts";
 import { ClusterError } from "../client/errors.ts";
 import { generateId } from "../client/ids.ts";
-import { Failure, Status } from "../platform/status.ts";
+import { writeStderr } from "../platform/output.ts";
+import { createUsageError, Failure, Status } from "../platform/status.ts";
 import { escapeLine } from "../platform/text.ts";
 import type { Session } from "./session.ts";
 
@@ -53,4 +56,43 @@ export async function expectJobCount(session: Session, expected: number): Promis
   const actual = await (await session.getClient()).countJobs();
   session.setResult({ expected, actual });
   if (actual !== expected) throw new Failure(Status.untrue, `expected ${expected}, actual ${actual}`);
+}
+
+/** `--lost` is refused for any existing journal, but the script's own journal may not have been written yet. */
+function assertNotOwnJournal({ settings: { journalPath } }: Session, lostFile?: string): void {
+  const { resolve } = process.getBuiltinModule("node:path");
+  if (lostFile && journalPath && resolve(lostFile) === resolve(journalPath))
+    throw createUsageError(`--lost would overwrite the journal ${lostFile}; name another file`);
+}
+
+async function reportCheck(
+  session: Session,
+  outcome: CheckOutcome,
+  summary: string,
+  moreNotes: string[] = [],
+): Promise<void> {
+  const { status, message = "", result } = outcome;
+  session.setResult(result, status ? undefined : summary);
+  if (!session.settings.isJson)
+    for (const note of [...result.notes, ...moreNotes]) await writeStderr(`note: ${escapeLine(note)}`);
+  if (status) throw new Failure(status, message);
+}
+
+export async function expectAcked(session: Session, options: CheckOptions): Promise<void> {
+  assertNotOwnJournal(session, options.lostFile);
+  const outcome = await (await import("../checker/check.ts")).checkJournals(await session.getClient(), options);
+  const { checked, lagged, deleted, replicas } = outcome.result;
+  const summary = `expect-acked ok: checked=${checked} lagged=${lagged}${deleted ? ` deleted=${deleted}` : ""}`;
+  const skippedReplicas = replicas.flatMap(({ address, state }) =>
+    !options.isFull && (state === "lagging" || state === "down") ? `${address} is ${state}, and was not compared` : [],
+  );
+  await reportCheck(session, outcome, summary, skippedReplicas);
+}
+
+export async function expectCompleted(session: Session, options: DeliveryCheckOptions): Promise<void> {
+  assertNotOwnJournal(session, options.lostFile);
+  const { checkDeliveries } = await import("../checker/check-deliveries.ts");
+  const outcome = await checkDeliveries(await session.getClient(), options);
+  const { checked, redelivered } = outcome.result;
+  await reportCheck(session, outcome, `expect-completed ok: checked=${checked} redelivered=${redelivered}`);
 }

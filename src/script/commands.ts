@@ -16,9 +16,9 @@ export type Action = (session: Session) => void | Promise<void>;
 interface Command {
   usage: string;
   description: string;
-  /** The variable that its success sets. */
+  /** The variable that the command sets when it succeeds. */
   sets?: Variable;
-  /** It never waits, so results need not be flushed before it runs. */
+  /** The command never waits, so earlier results need not be flushed before it runs. */
   isSynchronous?: boolean;
   /** Checks the arguments and has no side effect; the returned action does the work. */
   parse(args: Arguments): Action;
@@ -120,7 +120,7 @@ export const commands: Record<string, Command> = {
         isFull: "--full" in options,
         journals: [args.takeRequired("JOURNAL"), ...args.takeRest()].map(unquoteScriptWord),
       };
-      return async (session) => (await import("./expect-acked.ts")).expectAcked(session, checkOptions);
+      return (session) => actions.expectAcked(session, checkOptions);
     },
   },
   "expect-completed": {
@@ -136,7 +136,7 @@ export const commands: Record<string, Command> = {
         journal: unquoteScriptWord(args.takeRequired("JOURNAL")),
         workerJournals: [args.takeRequired("WORKER_JOURNAL"), ...args.takeRest()].map(unquoteScriptWord),
       };
-      return async (session) => (await import("./expect-completed.ts")).expectCompleted(session, checkOptions);
+      return (session) => actions.expectCompleted(session, checkOptions);
     },
   },
   "expect-members": {

@@ -10,18 +10,24 @@ const maxCandidates = 8192;
 export class DeleteSchedule {
   readonly #percent: number;
   readonly #getRandom: () => number;
-  /** Acknowledged jobs that have not been chosen, oldest first. */
+  readonly #maxLiveJobs: number;
+  /** The number of acknowledged jobs that have not been chosen. */
+  #liveCount = 0;
+  /** The jobs that may be chosen, oldest first. */
   #candidates: Entry[] = [];
   /** The deletes that are due, in hundredths. */
   #dueHundredths = 0;
 
-  constructor(percent: number, getRandom: () => number) {
+  /** Beyond `maxLiveJobs`, jobs are deleted whatever `percent` is. */
+  constructor(percent: number, getRandom: () => number, maxLiveJobs = Infinity) {
+    this.#maxLiveJobs = maxLiveJobs;
     this.#percent = percent;
     this.#getRandom = getRandom;
   }
 
   /** Adds an acknowledged job, unless it was resent: a late copy could then arrive after the delete. */
   addJob(job: Entry): void {
+    this.#liveCount++;
     if (job.isResent) return;
     this.#dueHundredths += this.#percent;
     if (this.#candidates.push(job) < maxCandidates) return;
@@ -31,8 +37,9 @@ export class DeleteSchedule {
 
   /** Yields the jobs to delete after a submit, often none. One delete is always held back for `takeLastJobs`. */
   *takeBurst(): Generator<Entry> {
-    if (this.#getRandom() >= burstProbability) return;
-    while (this.#dueHundredths > 100 && this.#candidates.length > 0) {
+    const isBurst = this.#getRandom() < burstProbability;
+    const isDue = (): boolean => this.#liveCount > this.#maxLiveJobs || (isBurst && this.#dueHundredths > 100);
+    while (isDue() && this.#candidates.length > 0) {
       // Storage bugs cluster at the end of the log, so 40% take the newest job, 40% a recent one, and 20% any.
       const draw = this.#getRandom();
       const range = draw < 0.4 ? 1 : draw < 0.8 ? recentJobCount : maxCandidates;
@@ -47,7 +54,9 @@ export class DeleteSchedule {
   }
 
   #takeJob(indexFromEnd: number): Entry {
-    this.#dueHundredths -= 100;
+    this.#liveCount--;
+    // Deletes beyond the share earn no credit, which would cancel the last one.
+    this.#dueHundredths = Math.max(0, this.#dueHundredths - 100);
     return this.#candidates.splice(-1 - indexFromEnd, 1)[0] as Entry;
   }
 }

@@ -133,11 +133,17 @@ export async function runLoad(client: Client, journal: JournalWriter, options: L
     if (!signal.aborted) await sleep(client.system.pollIntervalMs);
   }
 
+  /** A load takes half of the free space of a bounded scope, which leaves room for the next load and for submits in flight. */
+  async function getMaxLiveJobs(): Promise<number | undefined> {
+    const capacity = client.system.getScopeCapacity?.(client.url, payloadRange.maxBytes);
+    return capacity && Math.max(0, capacity - options.concurrency - (await client.countJobs())) / 2;
+  }
+
   /** Asks the cluster, until it answers, whether it has a delete operation. */
   async function createDeleteSchedule(): Promise<DeleteSchedule | undefined> {
     while (deletePercent > 0 && shouldContinue()) {
       try {
-        if (await client.supportsDelete()) return new DeleteSchedule(deletePercent, getRandom);
+        if (await client.supportsDelete()) return new DeleteSchedule(deletePercent, getRandom, await getMaxLiveJobs());
         journal.markDeletesUnsupported();
         await writeStderr("note: the cluster has no delete operation, so no job is deleted");
         break;

@@ -139,3 +139,14 @@ test("most deletes take a recent job, some an old one, and none a resent job or 
   expect(getShare(({ index }) => index % 2 === 1)).toBe(0);
   expect(new Set([...deletes, ...schedule.takeLastJobs()].map(({ index }) => index)).size).toBe(5000);
 });
+
+test("in a bounded scope, jobs are deleted beyond their share", () => {
+  const schedule = new DeleteSchedule(20, Math.random, 10);
+  let liveCount = 0;
+  for (let index = 0; index < 1000; index++) {
+    schedule.addJob({ index });
+    liveCount += 1 - [...schedule.takeBurst()].length;
+    expect(liveCount).toBeLessThanOrEqual(10);
+  }
+  expect(liveCount).toBeGreaterThan(5);
+});
