@@ -1,5 +1,6 @@
 /** comparison.html: several runs side by side. */
 
+import { relative } from "node:path";
 import { findDecidingRound } from "./cause.ts";
 import { formatDuration, formatList, formatNumber, sumBy } from "./format.ts";
 import { type Markup, markup, type Part } from "./markup.ts";
@@ -10,6 +11,7 @@ import {
   getVerdictClass,
   renderDocument,
   renderFaultVerdict,
+  renderReportLink,
   renderSection,
   renderTable,
   renderVerdict,
@@ -17,12 +19,6 @@ import {
 import { renderExplanation } from "./page/evidence.ts";
 import type { RunResult } from "./result.ts";
 import { type FaultSummary, getFailoverTimesMs, summarizeFaults } from "./summary.ts";
-
-export interface ComparedRun {
-  result: RunResult;
-  /** The relative URL of its report.html. */
-  reportUrl: string;
-}
 
 /** Returns each key that any of `maps` has, with its value in each map. */
 function alignValues<Value>(maps: Map<string, Value>[]): [name: string, values: (Value | undefined)[]][] {
@@ -66,8 +62,8 @@ function renderFindings(result: RunResult): Part {
 const formatLoss = ({ totals: { lost, acked, missing } }: RunResult): string =>
   `${formatNumber(lost)} of ${formatNumber(acked)} acked${missing ? `; ${formatNumber(missing)} missing` : ""}`;
 
-export function renderComparison(runs: ComparedRun[]): string {
-  const results = runs.map(({ result }) => result);
+/** The links to the runs' pages are relative to `pageDirectory`. */
+export function renderComparison(results: RunResult[], pageDirectory: string): string {
   // The space keeps a directory that starts with `#` from marking a numeric column.
   const headings = ["", ...results.map(({ outputDirectory }) => ` ${outputDirectory}`)];
 
@@ -80,7 +76,10 @@ export function renderComparison(runs: ComparedRun[]): string {
   const runRows = [
     [
       "verdict",
-      ...runs.map((run) => markup`${renderVerdict(run.result.verdict)} <a href="${run.reportUrl}">report</a>`),
+      ...results.map(
+        ({ verdict, outputDirectory }) =>
+          markup`${renderVerdict(verdict)} ${renderReportLink(relative(pageDirectory, outputDirectory), "report")}`,
+      ),
     ],
     ["lost", ...results.map(formatLoss)],
     ...differing.map(([name, values]) => [
@@ -104,11 +103,11 @@ export function renderComparison(runs: ComparedRun[]): string {
   );
 
   const body = markup`<header><h1>${results.map(({ verdict }) => verdict).join(" vs. ")}</h1>
-<p>${runs.length} runs ${differingNames.length ? `that differ in ${formatList(differingNames, 5)}` : "with the same settings"}.</p></header><main class="comparison">
+<p>${results.length} runs ${differingNames.length ? `that differ in ${formatList(differingNames, 5)}` : "with the same settings"}.</p></header><main class="comparison">
 ${renderSection("runs", "Verdicts, and the settings that differ", renderTable(headings, runRows))}
 <p id="shared" class="note">In every run: ${shared}</p>
 ${renderSection("faults", "Rounds and loss for each fault", renderTable(headings, renderFaultRows(faults, renderOutcome)))}
 ${renderSection("failover", "Failover: the longest gap between acknowledgements", renderTable(headings, failoverRows))}
 ${results.map(renderFindings)}</main>`;
-  return renderDocument(`xce_test: ${runs.length} runs compared`, body);
+  return renderDocument(`xce_test: ${results.length} runs compared`, body);
 }

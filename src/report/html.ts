@@ -19,6 +19,7 @@ import {
   renderFaultVerdict,
   renderSection,
   renderSentence,
+  renderSettings,
   renderTable,
   renderVerdict,
 } from "./page/document.ts";
@@ -51,9 +52,8 @@ function renderHeadline(result: RunResult): Markup {
 
 function renderSystem(result: RunResult): Markup {
   const { driver, url, settings } = result.cluster;
-  const assignments = Object.entries(settings).map(([name, value]) => markup` <code>${name}=${value || '""'}</code>`);
   const isExternal = driver === "control" || driver === "ssh";
-  return markup`<p class="system"><b>${formatSystem(result)}</b>${isExternal && url && markup` <code>${url}</code>`}${assignments}</p>`;
+  return markup`<p class="system"><b>${formatSystem(result)}</b>${isExternal && url && markup` <code>${url}</code>`}${renderSettings(settings)}</p>`;
 }
 
 function renderTotals(result: RunResult): Markup {
@@ -81,13 +81,16 @@ function renderTested(result: RunResult): Part {
   return renderSection("tested", "What was tested", [table, siteNote]);
 }
 
-function renderNotTested({ notTested, notTestedReasons }: RunResult): Markup {
+function renderNotTested({ notTested, notTestedReasons, notSelected }: RunResult): Markup {
   const reasons = new Map(Object.entries(notTestedReasons));
   const items = [...Map.groupBy(notTested, (name) => reasons.get(name))].map(
     ([reason, names]) => markup`<li><b>${names.join(", ")}</b>${reason && markup`: ${renderSentence(reason)}`}</li>\n`,
   );
+  const otherFaults = notSelected?.length
+    ? markup`<b>${notSelected.join(", ")}</b>: not selected by <code>--faults</code>`
+    : "Any other fault that this run did not inject";
   return markup`<section id="not-tested"><h2>What was not tested</h2><ul>${items}
-<li>Any other fault that this run did not inject; <code>xce_test faults</code> lists them all.</li></ul></section>`;
+<li>${otherFaults}; <code>xce_test faults</code> lists every fault.</li></ul></section>`;
 }
 
 function renderRoundTable(rounds: RoundResult[], maxFailoverMs: number): Part {

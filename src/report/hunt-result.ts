@@ -1,12 +1,13 @@
 /** A hunt's `result.json`, format version 1. Its reports are rendered from this file alone. Times are epoch milliseconds. */
 
+import { join, relative } from "node:path";
 import * as v from "valibot";
-import { type Verdict, verdicts } from "../checker/verdict.ts";
+import { getMostSevere } from "../checker/verdict.ts";
 import { count, createList, text, time } from "../platform/schema.ts";
-import { maskSecrets } from "../platform/secrets.ts";
+import { createUsageError } from "../platform/status.ts";
+import { sumBy } from "./format.ts";
+import { message, verdict } from "./result.ts";
 
-const message = v.pipe(text, v.transform(maskSecrets));
-const verdict = v.picklist(Object.keys(verdicts) as Verdict[]);
 const counts = v.record(text, count);
 
 const finding = v.object({
@@ -68,3 +69,75 @@ export const huntResultSchema = v.object({
 
 export type HuntResult = v.InferOutput<typeof huntResultSchema>;
 export type HuntFinding = HuntResult["findings"][number];
+
+/** The same key on another release or under other settings is another finding, so such hunts are not merged. */
+function assertMergeable(hunts: HuntResult[]): void {
+  const [first] = hunts.toSorted((a, b) => Number(!a.cluster.version) - Number(!b.cluster.version)) as [HuntResult];
+  // A hunt whose cluster never started has no version.
+  const describeCluster = ({ cluster: { name, version = first.cluster.version, settings } }: HuntResult): string =>
+    JSON.stringify([name, version, Object.entries(settings).sort()]);
+  for (const hunt of hunts) {
+    if (describeCluster(hunt) !== describeCluster(first)) {
+      throw createUsageError(
+        `${first.outputDirectory} and ${hunt.outputDirectory} differ in their cluster, its version or its settings; merge only hunts of the same cluster`,
+      );
+    }
+    const copy = hunts.find(
+      (other) => other !== hunt && other.seed === hunt.seed && other.startedAt === hunt.startedAt,
+    );
+    if (copy) throw createUsageError(`${hunt.outputDirectory} and ${copy.outputDirectory} are the same hunt`);
+  }
+}
+
+/** Each finding is represented by the copy that recurred most often. Its `directory` is relative to `outputDirectory`. */
+function mergeFindings(hunts: HuntResult[], outputDirectory: string): HuntFinding[] {
+  const findings = hunts.flatMap((hunt) =>
+    hunt.findings.map((finding) => ({
+      ...finding,
+      directory: relative(outputDirectory, join(hunt.outputDirectory, finding.directory)),
+    })),
+  );
+  const getRecurrence = ({ recurrenceCount, replayCount }: HuntFinding): number => recurrenceCount / (replayCount || 1);
+  return [...Map.groupBy(findings, ({ key }) => key).values()].map((copies) => ({
+    ...copies.reduce((best, copy) => (getRecurrence(copy) > getRecurrence(best) ? copy : best)),
+    sightingCount: sumBy(copies, ({ sightingCount }) => sightingCount),
+    foundAfterMs: Math.min(...copies.map(({ foundAfterMs }) => foundAfterMs)),
+  }));
+}
+
+function mergeCoverage(coverages: HuntResult["coverage"][]): HuntResult["coverage"] {
+  const addCounts = (field: "actions" | "variants" | "nodeCounts" | "roleChanges"): Record<string, number> => {
+    const groups = Map.groupBy(
+      coverages.flatMap((coverage) => Object.entries(coverage[field])),
+      ([name]) => name,
+    );
+    return Object.fromEntries([...groups].map(([name, entries]) => [name, sumBy(entries, ([, value]) => value)]));
+  };
+  const sites = Map.groupBy(
+    coverages.flatMap((coverage) => coverage.sites),
+    ({ site }) => site,
+  );
+  return {
+    planCount: sumBy(coverages, ({ planCount }) => planCount),
+    roundCount: sumBy(coverages, ({ roundCount }) => roundCount),
+    untestedRoundCount: sumBy(coverages, ({ untestedRoundCount }) => untestedRoundCount),
+    actions: addCounts("actions"),
+    variants: addCounts("variants"),
+    nodeCounts: addCounts("nodeCounts"),
+    roleChanges: addCounts("roleChanges"),
+    sites: [...sites].map(([site, copies]) => ({ site, isTested: copies.some(({ isTested }) => isTested) })),
+  };
+}
+
+/** Returns one result for all of `hunts`. Its verdict, seed, times and command are those of the most severe hunt. */
+export function mergeHunts(hunts: HuntResult[], outputDirectory: string): HuntResult {
+  assertMergeable(hunts);
+  const mostSevereVerdict = getMostSevere(hunts).verdict;
+  return {
+    ...(hunts.find((hunt) => hunt.verdict === mostSevereVerdict) as HuntResult),
+    outputDirectory,
+    findings: mergeFindings(hunts, outputDirectory),
+    coverage: mergeCoverage(hunts.map(({ coverage }) => coverage)),
+    notes: [...new Set(hunts.flatMap(({ notes }) => notes))],
+  };
+}

@@ -1,4 +1,4 @@
-/** junit.xml: a test case for each round. */
+/** junit.xml: a test case for each round of a soak, or for each finding of a hunt. */
 
 import { isFinding, type Verdict } from "../checker/verdict.ts";
 import { formatExplanationLines } from "./explanation.ts";
@@ -7,7 +7,7 @@ import { joinLines, type Markup, markup } from "./markup.ts";
 import type { RoundResult, RunResult } from "./result.ts";
 import { formatSummary } from "./summary.ts";
 
-interface TestCase {
+export interface TestCase {
   name: string;
   verdict: Verdict;
   reason: string;
@@ -25,7 +25,7 @@ function getElementName({ verdict, isSkipped }: TestCase): string | undefined {
 
 const formatSeconds = (durationMs: number): string => (durationMs / 1000).toFixed(3);
 
-function renderTestCase(testCase: TestCase): Markup {
+function renderTestCase(testCase: TestCase, command: string): Markup {
   const { name, verdict, reason, durationMs, details, notes } = testCase;
   const element = getElementName(testCase);
   const message = `${verdict}: ${reason}`;
@@ -36,7 +36,7 @@ function renderTestCase(testCase: TestCase): Markup {
       : element &&
         markup`<${element} type="${verdict}" message="${message}">${joinLines([message, ...details])}</${element}>`;
   const output = notes.length > 0 && markup`<system-out>${joinLines(notes)}</system-out>`;
-  return markup`    <testcase classname="xce_test.soak" name="${name}" time="${formatSeconds(durationMs)}">${outcome}${output}</testcase>\n`;
+  return markup`    <testcase classname="xce_test.${command}" name="${name}" time="${formatSeconds(durationMs)}">${outcome}${output}</testcase>\n`;
 }
 
 function createTestCase(result: RunResult, round: RoundResult): TestCase {
@@ -52,27 +52,35 @@ function createTestCase(result: RunResult, round: RoundResult): TestCase {
   };
 }
 
-export function renderJunitReport(result: RunResult): string {
-  const { verdict, reason, errors } = result;
-  const testCases = result.rounds.map((round) => createTestCase(result, round));
-  // A failure outside any round gets its own case, so that the file never passes where the run did not.
-  if (!testCases.some((testCase) => testCase.verdict === verdict)) {
-    const details = errors.filter((error) => error !== reason);
-    testCases.push({ name: "the soak", verdict, reason, durationMs: 0, details, notes: [] });
-  }
+/** `run` becomes a test case of its own if no other has its verdict, so that the file never passes where the run did not. */
+export function renderTestSuite(
+  command: "soak" | "hunt",
+  run: TestCase,
+  cases: TestCase[],
+  properties: Record<string, string>,
+): string {
+  const testCases = cases.some(({ verdict }) => verdict === run.verdict) ? cases : [...cases, run];
   const countElements = (name: string): number =>
     testCases.filter((testCase) => getElementName(testCase) === name).length;
   const seconds = formatSeconds(sumBy(testCases, ({ durationMs }) => durationMs));
   const totals = markup`tests="${testCases.length}" failures="${countElements("failure")}" errors="${countElements("error")}" time="${seconds}"`;
   return markup`<?xml version="1.0" encoding="UTF-8"?>
 <testsuites ${totals}>
-  <testsuite name="xce_test soak" ${totals} skipped="${countElements("skipped")}">
+  <testsuite name="xce_test ${command}" ${totals} skipped="${countElements("skipped")}">
     <properties>
-      <property name="summary" value="${formatSummary(result)}"/>
-      <property name="repeat" value="${result.command}"/>
-      <property name="not-tested" value="${result.notTested.join(", ")}"/>
-    </properties>
-${testCases.map(renderTestCase)}  </testsuite>
+${Object.entries(properties).map(([name, value]) => markup`      <property name="${name}" value="${value}"/>\n`)}    </properties>
+${testCases.map((testCase) => renderTestCase(testCase, command))}  </testsuite>
 </testsuites>
 `.text;
+}
+
+export function renderJunitReport(result: RunResult): string {
+  const { verdict, reason, errors } = result;
+  const details = errors.filter((error) => error !== reason);
+  return renderTestSuite(
+    "soak",
+    { name: "the soak", verdict, reason, durationMs: 0, details, notes: [] },
+    result.rounds.map((round) => createTestCase(result, round)),
+    { summary: formatSummary(result), repeat: result.command, "not-tested": result.notTested.join(", ") },
+  );
 }

@@ -2,9 +2,10 @@
 
 import { existsSync, readFileSync, statSync } from "node:fs";
 import { join } from "node:path";
-import { getDotPath, isValiError } from "valibot";
+import { getDotPath, isValiError, parse } from "valibot";
 import { createUsageError, getErrorMessage } from "../platform/status.ts";
 import { formatExcerpt } from "../platform/text.ts";
+import { type HuntResult, huntResultSchema } from "./hunt-result.ts";
 import { parseResult, type RunResult } from "./result.ts";
 
 const maxFileMiB = 128;
@@ -49,3 +50,9 @@ export function readRunFile<Content>(directory: string, name: string, parseText:
 
 export const readResult = (directory: string): RunResult =>
   readRunFile(directory, "result.json", (text) => parseResult(JSON.parse(text)));
+
+export const readSoakOrHuntResult = (directory: string): RunResult | HuntResult =>
+  readRunFile(directory, "result.json", (text) => {
+    const document = JSON.parse(text);
+    return document?.type === "hunt" ? parse(huntResultSchema, document, { abortEarly: true }) : parseResult(document);
+  });

@@ -9,8 +9,8 @@ import { count, createList, flag, text, time } from "../platform/schema.ts";
 import { maskSecrets } from "../platform/secrets.ts";
 
 /** Text that may quote a user, a server or a command. Parsing masks its credentials. Plain `text` is for identifiers. */
-const message = v.pipe(text, v.transform(maskSecrets));
-const verdict = v.picklist(Object.keys(verdicts) as Verdict[]);
+export const message = v.pipe(text, v.transform(maskSecrets));
+export const verdict = v.picklist(Object.keys(verdicts) as Verdict[]);
 const nodeNumber = v.pipe(count, v.maxValue(1000));
 const nodeNumbers = createList(nodeNumber);
 

@@ -136,3 +136,51 @@ export async function getPageText(result) {
   await sandbox.run(["report", "out"]);
   return sandbox.read("out/report.html").replace(/(?:<[^>]*>|\s)+/g, " ");
 }
+
+export const createFinding = (number, overrides = {}) => ({
+  directory: `finding-${number}`,
+  verdict: "DATA LOSS",
+  kind: "lost",
+  key: "lost: isolate, power-cut",
+  reason: "9 of 400 acknowledged jobs are missing",
+  steps: ["Isolate node 2", "Cut the power of node 1", "Start node 1"],
+  actionCount: 2,
+  nodeCount: 3,
+  variants: ["small-snapshots"],
+  replayCount: 5,
+  recurrenceCount: 4,
+  sightingCount: 2,
+  foundAfterMs: 42_000,
+  ...overrides,
+});
+
+export const createHuntResult = (findings = [], overrides = {}, coverage = {}) => ({
+  version: 1,
+  type: "hunt",
+  verdict: findings[0]?.verdict ?? "PASS",
+  reason: findings[0]?.reason ?? "",
+  exitCode: findings.length ? 4 : 0,
+  seed: 7,
+  startedAt: originAt,
+  endedAt: originAt + 600_000,
+  command: "xce_test hunt --cluster etcd --seed 7",
+  outputDirectory: "out",
+  cluster: { name: "etcd", version: "etcd Version: 3.4.23", settings: { FLAGS: "" } },
+  findings,
+  coverage: {
+    planCount: 10,
+    roundCount: 40,
+    untestedRoundCount: 1,
+    actions: { kill: 30, isolate: 12 },
+    variants: { "small-snapshots": 4 },
+    nodeCounts: { 1: 3, 3: 7 },
+    roleChanges: { "follower to primary": 20 },
+    sites: [
+      { site: "sync wal/#.wal", isTested: true },
+      { site: "create snap/#.snap", isTested: false },
+    ],
+    ...coverage,
+  },
+  notes: [],
+  ...overrides,
+});

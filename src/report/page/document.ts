@@ -1,5 +1,6 @@
 /** The elements that every page shares. */
 
+import { join } from "node:path";
 import { isFinding, type Verdict } from "../../checker/verdict.ts";
 import { formatCount, formatDuration, formatNumber } from "../format.ts";
 import { Markup, markup, type Part } from "../markup.ts";
@@ -18,6 +19,13 @@ export function renderFaultVerdict({ verdict, rounds, findingCount, uncertainCou
   const counts = [count && `in ${count}`, uncertainCount && `possibly in ${uncertainCount}`].filter(Boolean);
   return markup`${renderVerdict(verdict)} ${counts.join(", and ") || "in 0"} of ${rounds.length}`;
 }
+
+/** Each segment is encoded, so that no name of a directory can make the link absolute or give it a scheme. */
+export const renderReportLink = (directory: string, text: string): Markup =>
+  markup`<a href="${join(".", directory, "report.html").split("/").map(encodeURIComponent).join("/")}">${text}</a>`;
+
+export const renderSettings = (settings: Record<string, string>): Markup[] =>
+  Object.entries(settings).map(([name, value]) => markup` <code>${name}=${value || '""'}</code>`);
 
 /** Returns nothing if `content` is empty. */
 export function renderSection(id: string, title: Part, content: Part): Part {
@@ -60,12 +68,15 @@ export const formatSubmitRateRange = (rounds: RoundResult[]): string =>
     (rate) => formatNumber(Math.round(rate)),
   );
 
-/** Such as "etcd 3.4.16, 1 node". A server's version line often names the system itself, which is not repeated. */
-export function formatSystem({ cluster: { driver, name, system = name, version = "", nodes } }: RunResult): string {
-  const title = driver === "reference" ? "Reference cluster" : system;
-  const release = version.toLowerCase().includes(title.toLowerCase())
+/** Such as "etcd 3.4.16". A server's version line often names the system itself, which is then not repeated. */
+export const formatRelease = (system: string, version = ""): string =>
+  version.toLowerCase().includes(system.toLowerCase())
     ? version.replace(/:? (version:? |v=?(?=\d))/i, " ")
-    : `${title} ${version}`.trim();
+    : `${system} ${version}`.trim();
+
+/** Such as "etcd 3.4.16, 1 node". */
+export function formatSystem({ cluster: { driver, name, system = name, version, nodes } }: RunResult): string {
+  const release = formatRelease(driver === "reference" ? "Reference cluster" : system, version);
   // "stdio adapter" does not say which system was tested, and the name of its cluster file usually does.
   const isAdapterFile = system.endsWith(" adapter") && !/^masters$|:/.test(name);
   return `${isAdapterFile ? `${name}: ` : ""}${release}${nodes.length ? `, ${formatCount(nodes.length, "node")}` : ""}`;
