@@ -1,6 +1,6 @@
 import type { Subcommands } from "./cli/dispatch.ts";
-import { writeStderr } from "./platform/output.ts";
-import { watchParent } from "./platform/parent.ts";
+import { writeError } from "./platform/output.ts";
+import { watchParent } from "./platform/processes.ts";
 import { getErrorMessage, getStatus } from "./platform/status.ts";
 import { escapeLines } from "./platform/text.ts";
 import { runScript } from "./script/run.ts";
@@ -19,18 +19,18 @@ const subcommands: Subcommands = {
   sandbox: async () => (await import("./cluster/sandbox/command.ts")).sandboxCommand,
   node: async () => (await import("./cluster/ssh/command.ts")).nodeCommand,
   disk: async () => (await import("./disk/command.ts")).diskCommand,
-  controller: async () => (await import("./reference/command.ts")).controllerCommand,
+  controller: async () => (await import("./reference/server.ts")).controllerCommand,
   rollover: async () => (await import("./rollover/command.ts")).rolloverCommand,
 };
 
 async function fail(error: unknown): Promise<never> {
-  await writeStderr(`xce_test: ${escapeLines(getErrorMessage(error))}`);
+  await writeError(`xce_test: ${escapeLines(getErrorMessage(error))}`);
   process.exit(getStatus(error));
 }
 
 process.on("uncaughtException", fail).on("unhandledRejection", fail);
-// With nothing left to wait for, a runtime exits 0, and that would be a pass.
-process.once("beforeExit", () => setTimeout(fail, 1, "stopped while waiting for something that can never happen"));
+// With an empty event loop the runtime would exit with 0, which means that the test passed.
+process.once("beforeExit", () => setTimeout(fail, 1, "the event loop is empty, but a promise is still pending"));
 watchParent();
 
 const words = process.argv.slice(2);

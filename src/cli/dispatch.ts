@@ -38,8 +38,8 @@ function validateArguments({ args = {}, meta }: Subcommand, rawArgs: string[]): 
       if (!lists.has(name)) positionals.shift();
     } else if (!Object.hasOwn(options, name)) {
       const flag = token.rawName.length > 2 ? token.rawName : (rawArgs[token.index] as string);
-      const hint = suggestWord(flag, [...Object.keys(options).map((known) => `--${known}`), "--help"]);
-      throw createError(`unknown flag ${formatExcerpt(flag)}${hint ? `; ${hint}` : ""}`);
+      const suggestion = suggestWord(flag, [...Object.keys(options).map((known) => `--${known}`), "--help"]);
+      throw createError(`unknown flag ${formatExcerpt(flag)}${suggestion ? `; ${suggestion}` : ""}`);
     } else if (options[name]?.type === "boolean") {
       if (token.value !== undefined) throw createError(`--${name} takes no value`);
     } else if (!token.value || (!token.inlineValue && token.value.startsWith("--"))) {
@@ -76,7 +76,7 @@ async function runSubcommand(command: Subcommand, rawArgs: string[], data?: stri
   return (await runCommand({ ...command, setup }, { rawArgs, data })).result as number;
 }
 
-/** A command line that is invalid for a script may have been meant for a subcommand. */
+/** Throws a more helpful usage error if a script's invalid command line looks like a misspelt or misplaced subcommand. */
 async function suggestSubcommand([first = "", ...rest]: string[], subcommands: Subcommands): Promise<void> {
   const names = Object.keys(subcommands);
   const isVisible = async (name: string): Promise<boolean> =>
@@ -87,8 +87,8 @@ async function suggestSubcommand([first = "", ...rest]: string[], subcommands: S
   if (!/^\w+$/.test(first) || existsSync(first)) return;
   const candidates: string[] = [];
   for (const name of names) if (suggestWord(first, [name]) && (await isVisible(name))) candidates.push(name);
-  const hint = suggestWord(first, candidates);
-  if (hint) throw createUsageError(`"${first}" is neither a subcommand nor a script; ${hint}`);
+  const suggestion = suggestWord(first, candidates);
+  if (suggestion) throw createUsageError(`"${first}" is neither a subcommand nor a script; ${suggestion}`);
 }
 
 export async function dispatch(words: string[], subcommands: Subcommands): Promise<number> {

@@ -1,8 +1,7 @@
 /** Runs this same program through zx. */
 
 import { $, type ProcessPromise, type Shell } from "zx";
-import { parentPidEnvironment } from "../platform/parent.ts";
-import { inspectProcess, signalProcess, terminateProcessTree } from "../platform/processes.ts";
+import { inspectProcess, parentPidEnvironment, signalProcess, terminateProcessTree } from "../platform/processes.ts";
 import { self } from "../platform/runtime.ts";
 import { quoteShellWord } from "../platform/shell.ts";
 import { getSignalExitCode } from "../platform/signals.ts";
@@ -42,13 +41,13 @@ export async function waitForResult(child: ProcessPromise): Promise<Result> {
   return { status: exitCode ?? (signal ? getSignalExitCode(signal) : 1), stdout, stderr };
 }
 
-/** Not `ChildProcess.kill`, after which Deno reports the signal in place of the child's own exit code. */
+/** Sends SIGTERM. After `ChildProcess.kill`, Deno would report the signal in place of the child's own exit code. */
 export function requestExit(child: ProcessPromise): void {
   const running = child.pid && child.stage === "running" && inspectProcess(child.pid);
   if (running) signalProcess(running, "SIGTERM");
 }
 
-/** zx's own `kill` needs `ps`, which a bare node may not have. */
+/** Ends the child and its descendants. zx's own `kill` needs `ps`, which a minimal host may not have. */
 export async function stopChild(child: ProcessPromise): Promise<void> {
   if (child.pid && child.stage === "running") await terminateProcessTree(child.pid, "SIGTERM");
 }

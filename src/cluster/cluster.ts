@@ -22,7 +22,7 @@ export type FaultAction = { nodes: ClusterNode[] } & (
   | { type: "pause" }
   /** Drops all of the nodes' traffic but the client's. */
   | { type: "isolate" }
-  /** Drops the packets from each link's first node to its second. A node that hears no peer hears no service either. */
+  /** Drops the packets from each link's first node to its second. A node that no peer reaches loses the services too. */
   | { type: "partition"; blockedLinks: [from: number, to: number][] }
   /** Drops this share of the packets between the nodes and their peers. */
   | { type: "packet-loss"; percent: number }
@@ -82,7 +82,7 @@ export interface ClusterConnection {
 }
 
 export interface ClusterContext {
-  /** Bounds each action and each start. */
+  /** The time limit of each action, and of each start of a node. */
   timeoutMs: number;
   /** The action types that the plan uses, so that a driver sets up no more than those need. */
   actionTypes: ActionType[];

@@ -1,9 +1,9 @@
 import { existsSync, writeFileSync } from "node:fs";
-import { defineCommand, runCommand } from "citty";
+import { defineCommand } from "citty";
 import { writeStdout } from "../platform/output.ts";
 import { createUsageError, Status } from "../platform/status.ts";
 import { parseAssignments, parseChoice, parseOptionalInteger } from "../platform/values.ts";
-import { parseAction, clusterCommand as referenceCommand } from "../reference/command.ts";
+import { referenceActions, referenceFlags, runReferenceAction } from "../reference/command.ts";
 
 /** The lines of `cluster list`. A built-in file's first line describes it. */
 async function listClusters(): Promise<string[]> {
@@ -35,15 +35,13 @@ async function exportCluster(name: string, text: string): Promise<string[]> {
   return [...files.keys()];
 }
 
-const { host: _host, "host-port": _port, ...referenceArgs } = referenceCommand.args as Record<string, object>;
-
 export const clusterCommand = defineCommand({
   meta: {
     name: "xce_test cluster",
     description: "List the built-in clusters, open a shell on a cluster, or run the reference cluster",
   },
   args: {
-    ...referenceArgs,
+    ...referenceFlags,
     action: {
       type: "positional",
       required: true,
@@ -65,11 +63,16 @@ export const clusterCommand = defineCommand({
     nodes: { type: "string", valueHint: "N", description: "For shell: the number of nodes" },
   },
   async run({ args, rawArgs }): Promise<number> {
-    const action = parseAction(args.action, ["list", "show", "export", "shell"]);
+    if (["isolate", "heal", "power-cut"].includes(args.action)) {
+      throw createUsageError(
+        `the reference cluster cannot ${args.action}: its nodes share one disk and have no network between them`,
+      );
+    }
+    const action = parseChoice("action", args.action, ["list", "show", "export", "shell", ...referenceActions]);
     const command = args.command as unknown as string[];
     const settings = parseAssignments("--set", args.set as unknown as string[]);
     if (action === "shell") {
-      const hasReferenceFlag = ["dir", "port", "defect", "temporary"].some((name) => args[name]);
+      const hasReferenceFlag = Object.keys(referenceFlags).some((name) => args[name]);
       if (!args.node || hasReferenceFlag || (command.length > 0 && !rawArgs.includes("--")))
         throw createUsageError("use: cluster shell NAME|FILE [--set NAME=VALUE] [--nodes N] [-- COMMAND]");
       const definition = (await import("./definition.ts")).readClusterDefinition(args.node);
@@ -92,11 +95,7 @@ export const clusterCommand = defineCommand({
       const text = builtInClusters[name] as string;
       if (action === "show") await writeStdout(text, "");
       else await writeStdout(`wrote ${(await exportCluster(name, text)).join(" and ")}`);
-    } else if (action === "up" && args.node) {
-      throw createUsageError(
-        "cluster up takes no node or name: it starts the reference cluster; for another, run xce_test soak --cluster NAME",
-      );
-    } else return (await runCommand(referenceCommand, { rawArgs })).result as number;
+    } else await runReferenceAction(action, args, command);
     return Status.ok;
   },
 });

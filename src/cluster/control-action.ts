@@ -15,7 +15,7 @@ import type { ClusterContext, ClusterNode } from "./cluster.ts";
 
 /** What to run on one node. */
 export interface NodeCall extends ChildOptions {
-  /** For messages, so it holds no argument of the user's. */
+  /** Names the call in messages, so it must not contain the user's arguments, which may be secret. */
   label: string;
   run: string | (() => unknown);
   /** Hides the command's arguments, which its output may repeat. */
@@ -30,7 +30,10 @@ interface CallOutcome {
 const interruptGraceMs = 2000;
 const maxOutputBytes = 2 ** 15;
 
-/** Not a pipe, which a server left in the background would hold open and later die of. Unlinked, as it may hold secrets. */
+/**
+ * Opens a file for a command's output. With a pipe, a server that the command leaves in the background would get
+ * SIGPIPE once the soak ends. The file is unlinked at once, since the output may hold secrets.
+ */
 function openScratchFile(): number {
   const path = join(tmpdir(), `xce-control-${randomUUID()}`);
   const fd = openSync(path, "ax+", 0o600);
@@ -76,7 +79,7 @@ export async function runCall(
   }
 }
 
-/** Runs on all the nodes at once. Nothing interrupts a revert, which is tried twice and fails even if the retry works. */
+/** Runs on all the nodes at once. A revert ignores `signal`. If it fails it is tried once more, but is still an error. */
 export async function runOnNodes(
   nodes: ClusterNode[],
   createCall: (node: ClusterNode) => NodeCall,

@@ -20,7 +20,7 @@ import { type NodeCall, runCall, runOnNodes } from "./control-action.ts";
 /** A shell command that is given `ACTION NODE HOST PORT`, or a function that does the same. */
 export type Control = string | ((word: string, node: ClusterNode) => unknown);
 
-/** The control's word that injects each action, and the one that reverts it. */
+/** For each action, the word that the control command is given to inject it, and the word to revert it. */
 export const controlWords = {
   kill: ["kill", "start"],
   terminate: ["terminate", "start"],
@@ -39,7 +39,7 @@ export function parseControlWord(word: string, nodes: ClusterNode[]): { action: 
 interface ControlOptions {
   name: string;
   url: string;
-  /** Either one control for every word, or a shell command for each word that is supported. */
+  /** `control` serves every word. Without it, `commands` has a shell command for each supported word. */
   control?: Control;
   commands?: Record<string, string>;
   isSupervised: boolean;

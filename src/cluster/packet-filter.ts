@@ -19,9 +19,9 @@ export function listAffectedLinks<Host>(action: NetworkAction, hosts: Host[], se
   const getHost = (number: number): Host => hosts[number - 1] as Host;
   if (action.type === "partition") {
     const links = action.blockedLinks.map(([from, to]): Link => [getHost(from), getHost(to)]);
-    const hearsNoPeer = (host: Host): boolean =>
+    const isInboundBlocked = (host: Host): boolean =>
       new Set(links.filter(([, to]) => to === host).map(([from]) => from)).size === Math.max(1, hosts.length - 1);
-    return serviceHost ? [...links, ...hosts.filter(hearsNoPeer).map((host): Link => [serviceHost, host])] : links;
+    return serviceHost ? [...links, ...hosts.filter(isInboundBlocked).map((host): Link => [serviceHost, host])] : links;
   }
   const targets = getNodeNumbers(action).map(getHost);
   const endpoints = serviceHost && action.type === "isolate" ? [...hosts, serviceHost] : hosts;
@@ -32,13 +32,13 @@ export function listAffectedLinks<Host>(action: NetworkAction, hosts: Host[], se
 
 const getTable = (family: Family, action: NetworkAction): string => `${family} ${getActionId(action)}`;
 
-/** The kernel stops dropping after `expiryMs`. Loading the script again renews that atomically, and keeps the counter. */
+/** The filter stops dropping packets after `expiryMs`. Loading it again restarts that time, and keeps its counter. */
 export function buildFilterScript(family: Family, action: NetworkAction, chains: Chain[], expiryMs?: number): string {
   const table = getTable(family, action);
   const lines = [`add table ${table}`, `add counter ${table} dropped`];
   const conditions: string[] = [];
   if (expiryMs) {
-    // Only the elements of a set can expire, and every packet matches one of these two.
+    // In nftables only set elements can expire, so each rule also matches the protocol against a set of all protocols.
     lines.push(
       `add set ${table} lease { type nf_proto; flags timeout; }`,
       `flush set ${table} lease`,

@@ -38,7 +38,7 @@ export class ReferenceDriver implements Cluster {
   readonly settings: Record<string, string>;
   #nodes!: ReferenceCluster;
   #directory = "";
-  /** It stops the nodes and deletes their directory when the soak ends, however the soak ends. */
+  /** `cluster up --temporary`, which stops the nodes and deletes their directory even if the soak is killed. */
   #supervisor?: ProcessPromise;
   readonly #actions = new ActionRunner({
     processes: {
@@ -60,7 +60,7 @@ export class ReferenceDriver implements Cluster {
   }
 
   async start(): Promise<ClusterConnection> {
-    // Not under --out, where a full disk would break the cluster and pass for its fault.
+    // The data is not under --out, because a full disk there would look like a failure of the cluster.
     this.#directory = resolve(tmpdir(), `xce-cluster-${randomBytes(6).toString("hex")}`);
     this.#nodes = new ReferenceCluster(this.#directory);
     const { defect } = this.settings;

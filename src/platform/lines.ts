@@ -3,7 +3,7 @@
 import { read } from "node:fs";
 import { retryOnEagain } from "./output.ts";
 
-// An import would evaluate every export of the module at each start-up.
+// An import statement would evaluate every export of this module at each start-up.
 const { isUtf8 } = process.getBuiltinModule("node:buffer");
 
 const maxLineBytes = 2 ** 20;
@@ -20,7 +20,7 @@ export interface LineBatch {
 const encodingError = "this is not UTF-8 text, or holds a NUL; save the file as UTF-8";
 const lengthError = "the line is longer than the limit of 1 MiB";
 
-// UTF-16 without a byte order mark is valid UTF-8 but for its NULs.
+// ASCII text in UTF-16 without a byte order mark is valid UTF-8, so only its NUL bytes reveal it.
 const isText = (bytes: Buffer): boolean => isUtf8(bytes) && !bytes.includes(0);
 
 /** The offset of the first line that is not text. */
@@ -31,7 +31,7 @@ function findInvalidLine(bytes: Buffer): number {
   return start;
 }
 
-/** The lines above an invalid one still count, as they would had they arrived alone. */
+/** Returns the lines before an invalid one too, so that the result does not depend on how the bytes were batched. */
 function decodeLines(bytes: Buffer, isFirst: boolean): LineBatch {
   if (!isText(bytes)) {
     const offset = findInvalidLine(bytes);
@@ -40,7 +40,7 @@ function decodeLines(bytes: Buffer, isFirst: boolean): LineBatch {
   }
   const decoded = bytes.toString();
   const text = isFirst && decoded.startsWith("\ufeff") ? decoded.slice(1) : decoded;
-  // A lone CR ends a line too. Otherwise such a script that starts with a comment would pass, having run nothing.
+  // A lone CR ends a line too. Otherwise a file with CR line ends that starts with a comment would run nothing.
   const lines = (text.includes("\r") ? text.replace(/\r$/, "").replace(/\r\n?/g, "\n") : text).split("\n");
   const longIndex =
     bytes.length > maxLineBytes ? lines.findIndex((line) => Buffer.byteLength(line) > maxLineBytes) : -1;

@@ -1,4 +1,4 @@
-/** Writes that have reached the system when they resolve: `process.stdout` loses what is queued at exit. */
+/** Writes to stdout and stderr that are complete when they resolve. `process.stdout` loses its queue at exit. */
 
 import { write } from "node:fs";
 import { getErrorCode } from "./status.ts";
@@ -25,5 +25,9 @@ async function writeAll(fd: number, text: string): Promise<void> {
 /** Prints a result. It rejects when stdout is closed or full. */
 export const writeStdout = (text: string, end = "\n"): Promise<void> => writeAll(1, text + end);
 
-/** Prints a failure. With stderr gone the exit code is all that is left, so this never rejects. */
+/** Prints a diagnostic. It never rejects, because a closed stderr must not change the exit code. */
 export const writeStderr = (text: string): Promise<void> => writeAll(2, `${text}\n`).catch(() => {});
+
+/** As `writeStderr`, but on a terminal it breaks long lines between words. Only a failure loads the code for that. */
+export const writeError = async (text: string): Promise<void> =>
+  writeStderr((await import("./terminal.ts")).wrapForTerminal(text, 2, "stderr"));

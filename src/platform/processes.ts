@@ -8,7 +8,7 @@ export interface ProcessInfo {
   pid: number;
   parentPid: number;
   groupId: number;
-  /** Clock ticks from boot to its start. A pid is reused; a pid with this is not. */
+  /** The start time, in clock ticks since boot. Pids are reused, so only the pid and this identify a process. */
   started: number;
   stopped: boolean;
   name: string;
@@ -33,7 +33,7 @@ export function inspectProcess(pid: number): ProcessInfo | undefined {
   if (!stat) return undefined;
   const end = stat.lastIndexOf(")");
   const fields = stat.slice(end + 2).split(" ");
-  // A zombie's other threads hold its sockets and locks until they too have gone.
+  // A zombie counts as running while it has other threads (field 20), since those still hold its sockets and locks.
   if (fields[0] === "Z" && Number(fields[17]) <= 1) return undefined;
   return {
     pid,
@@ -53,7 +53,7 @@ export function signalProcess(target: ProcessIdentity, signal: NodeJS.Signals): 
   try {
     if (isAlive(target)) process.kill(target.pid, signal);
   } catch (error) {
-    // It ended just now, or it is a setuid child such as sudo, which passes signals on by itself.
+    // ESRCH: the process has just ended. EPERM: it is a setuid program such as sudo, which forwards signals itself.
     if (!["ESRCH", "EPERM"].includes((error as NodeJS.ErrnoException).code ?? "")) throw error;
   }
 }
@@ -83,9 +83,8 @@ export function listProcessTree(isRoot: (info: ProcessInfo) => boolean, processe
 /** Sends `signal` to a process and its descendants, and SIGKILL to those that remain a second later. */
 export async function terminateProcessTree(pid: number, signal: NodeJS.Signals): Promise<void> {
   let tree: ProcessInfo[] = [];
-  const listTree = (): ProcessInfo[] => (tree = listProcessTree((info) => info.pid === pid));
-  // Stopped first, or a child that is forked after the listing would outlive its parent unseen.
-  signalProcessTree(listTree, "SIGSTOP");
+  // The tree is paused first. Otherwise a child that is forked after the listing would be missed.
+  signalProcessTree(() => (tree = listProcessTree((info) => info.pid === pid)), "SIGSTOP");
   for (const member of tree) signalProcess(member, signal);
   for (const member of tree.toReversed()) signalProcess(member, "SIGCONT");
   if (await waitUntil(() => !tree.some(isAlive), 1000)) return;
@@ -135,4 +134,25 @@ export async function pauseProcessTree(
   await sendSignal(listTree, "SIGSTOP");
   const tree = listTree();
   await waitUntil(() => tree.every(({ pid }) => inspectProcess(pid)?.stopped !== false), 2000);
+}
+
+/** A child of this program that gets these variables ends when its parent does, even if the parent gets SIGKILL. */
+export const parentPidEnvironment = { XCE_PARENT_PID: String(process.pid) };
+
+let watchedParent: ProcessInfo | undefined;
+
+/** Whether the watched parent was stopped at the last poll. */
+export const isParentSuspended = (): boolean => watchedParent?.stopped ?? false;
+
+/** The child's half of `parentPidEnvironment`: sends SIGTERM to this process once the parent has ended. */
+export function watchParent(): void {
+  const parentPid = Number(process.env.XCE_PARENT_PID);
+  if (!parentPid) return;
+  delete process.env.XCE_PARENT_PID;
+  const timer = setInterval(() => {
+    watchedParent = inspectProcess(parentPid);
+    if (watchedParent) return;
+    clearInterval(timer);
+    process.kill(process.pid, "SIGTERM");
+  }, 100).unref();
 }

@@ -32,7 +32,7 @@ let ignoredMask: number | undefined;
 export function isSignalIgnored(signal: TerminatingSignal): boolean {
   if (ignoredMask === undefined) {
     const stat = readFileSync("/proc/self/stat", "latin1");
-    // Field 33, `sigignore`. A shell ignores SIGINT and SIGQUIT in any background job, without the user asking.
+    // Field 33 is `sigignore`. SIGINT and SIGQUIT are masked out, because a shell ignores them in every background job.
     ignoredMask = Number(stat.slice(stat.lastIndexOf(")")).split(" ")[31]) & ~0b110;
   }
   return ((ignoredMask >> ((signalNumbers[signal] as number) - 1)) & 1) === 1;
@@ -60,8 +60,8 @@ const deferralMs = 50;
 let deferredHandler: SignalHandler | undefined;
 
 /**
- * As `trapSignals`, for good, but only SIGINT and SIGTERM are trapped at once. The rest would add 1% to a one-liner's
- * instructions, and until it has something to clean up, their default action gives a shell the same status.
+ * As `trapSignals`, but permanent, and only SIGINT and SIGTERM are trapped at once. Trapping the others would slow a
+ * one-liner by 1%. Until there is something to clean up, their default action gives a shell the same exit code.
  */
 export function trapSignalsLazily(handleSignal: SignalHandler): void {
   process.on("SIGINT", () => handleSignal("SIGINT")).on("SIGTERM", () => handleSignal("SIGTERM"));
@@ -69,7 +69,7 @@ export function trapSignalsLazily(handleSignal: SignalHandler): void {
   setTimeout(installDeferredTraps, deferralMs).unref();
 }
 
-/** To be called before starting a child or writing a journal. */
+/** Traps the remaining signals now. Call it before starting a child or writing a journal, which need cleanup. */
 export function installDeferredTraps(): void {
   if (deferredHandler) trapSignals(deferredHandler);
   deferredHandler = undefined;

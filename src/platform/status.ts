@@ -57,6 +57,6 @@ const severityOrder: Status[] = [
   Status.untrue,
 ];
 
-/** The status of a script in which both happened. */
+/** The more severe of two statuses, which is that of a script whose commands had both. */
 export const getMaxSeverity = (a: Status, b: Status): Status =>
   severityOrder.indexOf(a) >= severityOrder.indexOf(b) ? a : b;

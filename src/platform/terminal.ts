@@ -3,7 +3,7 @@
 import { isatty } from "node:tty";
 import { stripVTControlCharacters } from "node:util";
 
-/** After a space or the comma of a list of names, but not between two words in capitals, such as DATA LOSS. */
+/** A line may break after a space or after the comma in a list of names, but not between two words in capitals, such as DATA LOSS. */
 const breakPattern = /(?<= |[a-z],)(?=\S)(?!(?<=[A-Z] )[A-Z])/;
 
 /** A word longer than `columnCount` stays whole. */
@@ -21,6 +21,8 @@ export function wrapLine(text: string, columnCount: number, indentWidth: number)
   return [...lines, line].join("\n");
 }
 
-/** Returns `text` unchanged unless stdout is a terminal of known width. Continuation lines get `indentWidth` spaces. */
-export const wrapForTerminal = (text: string, indentWidth = 4): string =>
-  isatty(1) && process.stdout.columns ? wrapLine(text, process.stdout.columns, indentWidth) : text;
+/** Returns `text` unchanged unless `stream` is a terminal of known width. Continuation lines get `indentWidth` spaces. */
+export function wrapForTerminal(text: string, indentWidth = 4, stream: "stdout" | "stderr" = "stdout"): string {
+  const columnCount = isatty(stream === "stdout" ? 1 : 2) && process[stream].columns;
+  return columnCount ? text.replace(/.+/g, (line) => wrapLine(line, columnCount, indentWidth)) : text;
+}

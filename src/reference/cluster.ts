@@ -1,27 +1,29 @@
 /** Three reference nodes on this machine: starting, signalling and stopping them. */
 
-import { existsSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { existsSync, mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { parseUrl } from "../backends/registry.ts";
+import { defaultMasters } from "../backends/xce/system.ts";
 import { Client } from "../client/client.ts";
 import { waitUntilHealthy } from "../client/health.ts";
+import { freePorts } from "../platform/ports.ts";
 import { type ProcessInfo, signalProcessTree, stopProcessTree } from "../platform/processes.ts";
 import { self } from "../platform/runtime.ts";
 import { ServerProcess } from "../platform/server-process.ts";
 import { Failure, Status } from "../platform/status.ts";
 import { waitUntil } from "../platform/wait.ts";
-import type { Defect } from "./defect-names.ts";
+import type { Defect } from "./defects.ts";
 import { findNodeProcess, getPidPath } from "./node-files.ts";
+import { Store } from "./store.ts";
 
 export const allNodes = [1, 2, 3];
 const timeoutMs = 20_000;
 
-export interface Manifest {
+/** The content of `cluster.json`. */
+interface Manifest {
   url: string;
   defect?: Defect;
 }
-
-const createFailure = (message: string): Failure => new Failure(Status.failed, message);
 
 export class ReferenceCluster {
   readonly dir: string;
@@ -37,7 +39,7 @@ export class ReferenceCluster {
   }
 
   readManifest(): Manifest {
-    if (!this.exists) throw createFailure(`there is no cluster in ${this.dir}; start one with: xce_test cluster up`);
+    if (!this.exists) throw new Error(`there is no cluster in ${this.dir}; start one with: xce_test cluster up`);
     return JSON.parse(readFileSync(this.#manifestPath, "utf8"));
   }
 
@@ -45,18 +47,24 @@ export class ReferenceCluster {
     return Client.open(parseUrl(this.readManifest().url));
   }
 
-  async up(manifest: Manifest): Promise<void> {
+  /** Starts the nodes that are not running, and resolves to the URL once all are healthy. Port 0 finds free ports. */
+  async up(firstPort?: number, defect?: Defect): Promise<string> {
+    const manifest = { url: this.exists ? this.readManifest().url : defaultMasters, defect };
+    if (firstPort !== undefined) {
+      const ports = firstPort ? allNodes.map((node) => firstPort + node - 1) : await freePorts(allNodes.length);
+      manifest.url = `xce://${ports.map((port) => `127.0.0.1:${port}`)}`;
+    }
+    mkdirSync(this.dir, { recursive: true, mode: 0o700 });
     const runningNodes = allNodes.filter((node) => findNodeProcess(this.dir, node));
     if (runningNodes.length === 0) writeFileSync(this.#manifestPath, `${JSON.stringify(manifest)}\n`);
     else if (JSON.stringify(manifest) !== JSON.stringify(this.readManifest())) {
-      throw createFailure(
-        `the cluster in ${this.dir} is running with other settings; stop it with: xce_test cluster down`,
-      );
+      throw new Error(`the cluster in ${this.dir} is running with other settings; stop it with: xce_test cluster down`);
     }
     try {
       this.resume(runningNodes);
       await this.start(allNodes);
       await waitUntilHealthy(await this.connect(), timeoutMs);
+      return manifest.url;
     } catch (error) {
       if (runningNodes.length === 0) await this.down();
       throw error;
@@ -87,8 +95,8 @@ export class ReferenceCluster {
     if (findNodeProcess(this.dir, node)) return;
     const cause = server.unexpectedExit ?? `it is not listening after ${timeoutMs} ms`;
     await server.stop();
-    const hint = cause.endsWith("in use") ? "; try cluster up --port N" : "";
-    throw createFailure(`node ${node} did not start: ${cause}${hint}`);
+    const remedy = cause.endsWith("in use") ? "; try cluster up --port N" : "";
+    throw new Error(`node ${node} did not start: ${cause}${remedy}`);
   }
 
   #listProcesses(nodes: number[]): ProcessInfo[] {
@@ -99,11 +107,10 @@ export class ReferenceCluster {
     return stopProcessTree(() => this.#listProcesses(nodes), signal, timeoutMs);
   }
 
-  /** Holds the write lock meanwhile, because a node paused with it would block every election. */
+  /** It holds the database's write lock while it signals, since a node paused with that lock would block every election. */
   async pause(nodes: number[]): Promise<void> {
     const stoppedNode = nodes.find((node) => !findNodeProcess(this.dir, node));
-    if (stoppedNode) throw createFailure(`node ${stoppedNode} is not running, so it cannot be paused`);
-    const { Store } = await import("./store.ts");
+    if (stoppedNode) throw new Error(`node ${stoppedNode} is not running, so it cannot be paused`);
     using store = new Store(this.dir);
     store.runLocked(() => {
       signalProcessTree(() => this.#listProcesses(nodes), "SIGSTOP");

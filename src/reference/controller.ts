@@ -39,7 +39,7 @@ export class Controller {
   readonly #pendingSubmits: Submit[] = [];
   readonly #pendingDeletions: Deletion[] = [];
   readonly #nodeHeartbeats: Heartbeat[];
-  /** Only the holder renews this. Its own heartbeat would not do: a restart would revive a lease that nobody serves. */
+  /** Renewed only by the lease's holder. With the node's own heartbeat, a restart would revive a lease that nobody holds. */
   readonly #leaseHeartbeat: Heartbeat;
 
   constructor(options: NodeOptions) {
@@ -58,7 +58,7 @@ export class Controller {
     writePid(this.options.dir, this.options.node);
   }
 
-  /** Called many times within the heartbeat timeout. */
+  /** Renews the heartbeats and updates the role. It must be called many times within the heartbeat timeout. */
   tick(): void {
     const { node, masters } = this.options;
     this.#nodeHeartbeats[node - 1]?.renew();
@@ -100,7 +100,7 @@ export class Controller {
       }, 0);
       if (term) this.startTerm(term);
     } catch (error) {
-      // Whoever has the lock is alive, and is either the primary or about to be.
+      // The node that holds the write lock is alive, and is the primary or about to become it.
       if (!isBusyError(error)) throw error;
     }
   }
@@ -142,7 +142,7 @@ export class Controller {
       case "find": {
         if (request.ids.length === 0) return { status: "ok", found: [], operations: ["delete"] };
         if (request.ids.length > maxFindIds) return createRefusal(`find takes at most ${maxFindIds} ids`);
-        // In order, the look-ups walk the index once, which takes a third less time on a million jobs.
+        // Sorted ids read the index in one pass, which takes a third less time on a million jobs.
         const ids = request.ids.toSorted().map(parseId);
         if (ids.includes(undefined)) return createRefusal("an id is malformed");
         const absent = this.findAbsent(scope, ids as JobId[]);
@@ -202,7 +202,7 @@ export class Controller {
         if (this.store.getLease().term !== this.term) return { status: "no-master" };
         const startedAt = performance.now();
         const result = write();
-        // After a long write the followers are waiting at the lock to take over.
+        // A long write has delayed the heartbeat, and a follower would take over as soon as the lock is free.
         if (performance.now() - startedAt > 50) this.#leaseHeartbeat.renew();
         return result;
       });

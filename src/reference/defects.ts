@@ -4,8 +4,8 @@ import { existsSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import type { Results } from "../backends/xce/wire.ts";
 import { formatId, type JobId } from "../client/ids.ts";
+import { parseChoice } from "../platform/values.ts";
 import { Controller, type Submit } from "./controller.ts";
-import type { Defect } from "./defect-names.ts";
 import { findNodeProcess, getPidPath } from "./node-files.ts";
 import type { Lease } from "./store.ts";
 
@@ -15,7 +15,7 @@ class AckBeforeCommit extends Controller {
 
   override start(): void {
     super.start();
-    // Each job waits between one interval and two, so under load some are always acknowledged and not stored.
+    // Each job is stored after 10 to 20 ms, so under load some acknowledged jobs are always unstored.
     setInterval(() => {
       if (this.#olderJobs.length) this.writeFenced(() => this.store.insert(this.#olderJobs));
       this.#olderJobs = this.#newerJobs.splice(0);
@@ -182,7 +182,7 @@ class RestoreAfterDelete extends RestoreOnFailover {
   }
 }
 
-export const defects: Record<Defect, typeof Controller> = {
+export const defects = {
   "ack-before-commit": AckBeforeCommit,
   "truncate-on-cold-start": TruncateOnColdStart,
   "stale-reply-id": StaleReplyId,
@@ -195,4 +195,17 @@ export const defects: Record<Defect, typeof Controller> = {
   "refuse-after-commit": RefuseAfterCommit,
   "restore-after-purge": RestoreAfterPurge,
   "restore-after-delete": RestoreAfterDelete,
-};
+} satisfies Record<string, typeof Controller>;
+
+export type Defect = keyof typeof defects;
+
+const defectNames = Object.keys(defects) as Defect[];
+
+export const defectFlag = {
+  type: "string",
+  valueHint: "NAME",
+  description: `Plant a bug in the reference cluster: ${defectNames.join(", ")}`,
+} as const;
+
+export const parseDefect = (name?: string): Defect | undefined =>
+  name ? parseChoice("defect", name, defectNames) : undefined;

@@ -25,7 +25,7 @@ export function findNodeProcess(dir: string, node: number): ProcessInfo | undefi
   return isSameProcess ? inspectProcess(Number(pid)) : undefined;
 }
 
-/** A file whose modification time says that its owner is running. In the database, it would queue behind every commit. */
+/** A file whose modification time shows that its owner runs. A row in the database would wait for every commit. */
 export class Heartbeat {
   readonly #path: string;
 

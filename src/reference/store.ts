@@ -1,7 +1,7 @@
 /** The one SQLite database that the reference nodes share: the jobs, and the lease that picks the primary. */
 
 import { join } from "node:path";
-import { DatabaseSync, type StatementSync } from "node:sqlite";
+import type { DatabaseSync, StatementSync } from "node:sqlite";
 import type { Results } from "../backends/xce/wire.ts";
 import type { Job } from "../client/backend.ts";
 import { formatId, type JobId } from "../client/ids.ts";
@@ -39,13 +39,14 @@ export class Store {
   readonly #statements = new Map<string, StatementSync>();
 
   constructor(dir: string) {
-    this.#database = new DatabaseSync(getDatabasePath(dir));
-    // FULL syncs the log at every commit, which is what lets a node acknowledge.
+    // SQLite is loaded here, since many commands import this file only for the names of the defects.
+    this.#database = new (process.getBuiltinModule("node:sqlite").DatabaseSync)(getDatabasePath(dir));
+    // With synchronous = FULL every commit is synced, so a node may acknowledge a job once it is committed.
     this.#retryOnBusy(() =>
       this.#database.exec("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA cache_size = -131072"),
     );
     const readVersion = (): unknown => this.#retryOnBusy(() => this.prepare("PRAGMA user_version").get()?.user_version);
-    // A node that restarts does not wait for the write lock, which a busy primary nearly always holds.
+    // The first read takes no lock, so a restarting node does not wait for a busy primary's write lock.
     if (readVersion() === 0) this.runLocked(() => readVersion() === 0 && this.#database.exec(schema));
     if (readVersion() !== formatVersion)
       throw new Error(`${getDatabasePath(dir)} has format ${readVersion()}; this xce_test reads ${formatVersion}`);
@@ -118,7 +119,7 @@ export class Store {
     }
   }
 
-  /** The canonical ids of those that are not stored. */
+  /** Returns those of `ids` that the scope does not have, in their canonical form. */
   findAbsent(scope: string, ids: JobId[]): Set<string> {
     // The pairs go as an object with repeated keys, which SQLite reads faster than nested arrays.
     const pairs = `{${ids.map(({ number, element }) => `"${element}":${number}`)}}`;
@@ -127,7 +128,7 @@ export class Store {
     return new Set((this.prepare(query).all(pairs, this.#getScope(scope).id) as unknown as JobId[]).map(formatId));
   }
 
-  /** Jobs in the order of their submission. A page ends well below the largest frame. */
+  /** One page of jobs, in the order of their submission. It ends early rather than approach the size limit of a frame. */
   list(name: string, after: number, limit: number): Results["list"] {
     // A follower reads while the primary writes, and the total must match the rows.
     this.#database.exec("BEGIN");

@@ -2,7 +2,7 @@
 
 import { ClusterError } from "../client/errors.ts";
 import type { LineBatch } from "../platform/lines.ts";
-import { writeStderr } from "../platform/output.ts";
+import { writeError } from "../platform/output.ts";
 import { maskSecrets } from "../platform/secrets.ts";
 import { createUsageError, Failure, getErrorMessage, getMaxSeverity, getStatus, Status } from "../platform/status.ts";
 import { escapeLines } from "../platform/text.ts";
@@ -98,7 +98,7 @@ export class Interpreter {
     session.variables["$?"] = String(error instanceof ShellFailure ? error.exitCode : getStatus(error));
     session.isEnded ||= session.settings.errexit;
     await session.flush().catch((writeError) => this.#reportFailure(writeError));
-    await writeStderr(escapeLines(`${this.#source}:${this.#lineNumber}: ${getErrorMessage(error)}`));
+    await writeError(escapeLines(`${this.#source}:${this.#lineNumber}: ${getErrorMessage(error)}`));
   }
 }
 
@@ -133,7 +133,7 @@ export async function checkScript(batches: AsyncIterable<LineBatch>, source: str
     if (validationError) errors.push(`${source}:${lineNumber + 1}: ${validationError}`);
     if (errors.length === 0) continue;
     status = Status.usage;
-    await writeStderr(escapeLines(errors.join("\n")));
+    await writeError(escapeLines(errors.join("\n")));
   }
   return status;
 }

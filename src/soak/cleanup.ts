@@ -3,7 +3,7 @@
 import { defineCommand } from "citty";
 import { getUrlEnvironment, parseScope } from "../client/url.ts";
 import type { Cluster, ClusterConnection } from "../cluster/cluster.ts";
-import { writeStderr, writeStdout } from "../platform/output.ts";
+import { writeError, writeStdout } from "../platform/output.ts";
 import { getErrorMessage, getMaxSeverity, getStatus, Status } from "../platform/status.ts";
 import { escapeLine, escapeLines } from "../platform/text.ts";
 import { filterEvents, type SavedEvent } from "./events.ts";
@@ -73,7 +73,7 @@ async function cleanUp(directory: string, hasConsent: boolean): Promise<number> 
       output.writeEvent(doneEvent);
     } catch (error) {
       status = getMaxSeverity(status, getStatus(error));
-      await writeStderr(`xce_test: ${escapeLines(getErrorMessage(error))}`);
+      await writeError(`xce_test: ${escapeLines(getErrorMessage(error))}`);
     }
   };
   const actionTypes = injections.flatMap(({ revert }) => revert?.type ?? []);

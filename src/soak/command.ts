@@ -1,7 +1,7 @@
 import { defineCommand } from "citty";
 import type { FaultName } from "../faults/catalog.ts";
 import { parseAssignments } from "../platform/values.ts";
-import { defectNames } from "../reference/defect-names.ts";
+import { defectFlag } from "../reference/defects.ts";
 import { getFlagName, numericOptions } from "./options.ts";
 import { soak } from "./soak.ts";
 
@@ -46,11 +46,7 @@ export const soakCommand = defineCommand({
       description: "With --masters, run as: COMMAND kill|start|… NODE HOST PORT",
     },
     supervised: { type: "boolean", description: "Something else restarts a killed node" },
-    defect: {
-      type: "string",
-      valueHint: "NAME",
-      description: `Plant a bug in the reference cluster: ${defectNames.join(", ")}`,
-    },
+    defect: defectFlag,
     faults: {
       type: "string",
       valueHint: "LIST",

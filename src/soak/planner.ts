@@ -9,8 +9,8 @@ import { getInvalidReason } from "../faults/state.ts";
 import { findCrashStep, isActionStep, listActionTypes } from "../faults/step.ts";
 import { maskSecrets, registerCommandSecrets, registerSecretVariables } from "../platform/secrets.ts";
 import { createUsageError } from "../platform/status.ts";
-import { parseChoice, parseOptionalInteger } from "../platform/values.ts";
-import { defectNames } from "../reference/defect-names.ts";
+import { parseOptionalInteger } from "../platform/values.ts";
+import { parseDefect } from "../reference/defects.ts";
 import { type Fault, listCustomActionTypes } from "./custom-fault.ts";
 import { formatCommand, parseNumericOptions, type SoakOptions, validateOptions } from "./options.ts";
 import {
@@ -43,7 +43,7 @@ async function planCluster(options: SoakOptions, nodeCount?: number): Promise<Cl
     const definition = (await import("../cluster/definition.ts")).readClusterDefinition(cluster);
     return { type: "file", definition, settings: stringifyValues(options.set), nodeCount, isSupervised: supervised };
   }
-  if (!masters) return { type: "reference", defect: defect && parseChoice("defect", defect, defectNames) };
+  if (!masters) return { type: "reference", defect: parseDefect(defect) };
   const command = typeof control === "string" ? control : undefined;
   return { type: "control", masters, control: command, directory: process.cwd(), isSupervised: Boolean(supervised) };
 }

@@ -9,7 +9,7 @@ import { createPayload, type Entry, type Outcome } from "../journal/format.ts";
 import type { JournalWriter } from "../journal/writer.ts";
 import { getActiveMs } from "../platform/clock.ts";
 import { writeStderr } from "../platform/output.ts";
-import { isParentSuspended } from "../platform/parent.ts";
+import { isParentSuspended } from "../platform/processes.ts";
 import { createUsageError } from "../platform/status.ts";
 import { parseInteger } from "../platform/values.ts";
 import { DeleteSchedule } from "./deletes.ts";

@@ -28,6 +28,15 @@ test("the list of faults and the list of clusters are wrapped", async () => {
   expect([longLines, lines.at(-1)]).toEqual([[], "exit 0"]);
 });
 
+test.for([
+  ["xce_test cluster isolate 1", "and have no network between them"],
+  ["echo expect-job 0-0-1-0 and many more words | xce_test", "stdin:1:"],
+])("the error of `%s` is wrapped between words", async ([command, expected]) => {
+  const lines = await runInTerminal(`${command} >/dev/null`, undefined, 24);
+  expect(lines.filter((line) => line.length > 24)).toEqual([]);
+  expect([lines.length > 2, lines.join(" ").replace(/ +/g, " ")]).toEqual([true, expect.stringContaining(expected)]);
+});
+
 test("the remaining round count is a lower bound until crash-point has run", async () => {
   const lines = await runInTerminal(
     "xce_test soak --cluster etcd --nodes 1 --faults pause-primary,crash-point --crash-at 'sync etcd/member/wal/#-#.wal'",

@@ -101,7 +101,7 @@ test("a script that waits for what can never happen does not exit 0", async () =
   const sandbox = createSandbox();
   sandbox.write("a.ts", "await new Promise(() => {})");
   const result = await sandbox.run(["zx", "a.ts"], "", { program: `${root}/dist/xce_test` });
-  expect(result).toMatchObject({ code: 1, err: expect.stringContaining("never") });
+  expect(result).toMatchObject({ code: 1, err: expect.stringContaining("a promise is still pending") });
 });
 
 test("all of a script's output arrives", async () => {

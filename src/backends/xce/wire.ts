@@ -5,71 +5,59 @@ import type { Frame } from "../../platform/json-lines.ts";
 
 export const maxFindIds = 10_000;
 
-export type Query =
-  | { op: "submit"; id: string; command: string; elements?: number }
-  | { op: "list"; limit: number; after?: string; replica?: boolean }
-  | { op: "find"; ids: string[]; replica?: boolean }
-  | { op: "delete"; id: string }
-  | { op: "purge" };
+// The messages are declared with plain type guards, because a schema library would slow every one-liner's start.
+type Guard<Value> = (value: unknown) => value is Value;
+type Shapes = Record<string, Record<string, Guard<unknown>>>;
+/** The object that a shape accepts. A field whose guard accepts `undefined` is optional. */
+type Fields<Shape, Values = { [Name in keyof Shape]: Shape[Name] extends Guard<infer Value> ? Value : never }> = {
+  [Name in keyof Values as undefined extends Values[Name] ? never : Name]: Values[Name];
+} & Partial<Values>;
+/** The union of the messages in `Table`, each with its name in the field `Tag`. */
+type Messages<Table, Tag extends string> = {
+  [Name in keyof Table]: Record<Tag, Name> & Fields<Table[Name]>;
+}[keyof Table];
 
-export type Request = Query & { seq: number; scope: string };
-
-/** The fields of an `ok` reply, by the request's `op`. */
-export interface Results {
-  submit: { id: string };
-  list: { jobs: Job[]; total: number; next?: string };
-  /** `operations` names the optional operations that the node accepts. Only a probe, which has no ids, needs it. */
-  find: { found: string[]; operations?: string[] };
-  delete: { removed: number };
-  purge: { removed: number };
-}
-
-/** None of these has applied the request. */
-export type Denial =
-  | { status: "redirect"; primary: string }
-  | { status: "no-master" | "not-ready" }
-  | { status: "error"; message: string };
-
-export type Reply<Op extends Query["op"] = Query["op"]> = ({ status: "ok" } & Results[Op]) | Denial;
-
-// The checks are plain functions because a schema library would add to every one-liner's start-up.
-type Check = (value: unknown) => boolean;
-const isString: Check = (value) => typeof value === "string";
-const isBoolean: Check = (value) => typeof value === "boolean";
-const isCount: Check = (value) => Number.isSafeInteger(value) && (value as number) >= 0;
+const isString = (value: unknown): value is string => typeof value === "string";
+const isBoolean = (value: unknown): value is boolean => typeof value === "boolean";
+const isCount = (value: unknown): value is number => Number.isSafeInteger(value) && (value as number) >= 0;
+const isStrings = (value: unknown): value is string[] => Array.isArray(value) && value.every(isString);
+const isJobs = (value: unknown): value is Job[] =>
+  Array.isArray(value) && value.every((job) => isString(job?.id) && isString(job.state) && isString(job.command));
 const allowAbsent =
-  (check: Check): Check =>
-  (value) =>
-    value === undefined || value === null || check(value);
-const requireArrayOf =
-  (check: Check): Check =>
-  (value) =>
-    Array.isArray(value) && value.every(check);
-const isJob: Check = (value) =>
-  isString((value as Job)?.id) && isString((value as Job).state) && isString((value as Job).command);
+  <Value>(isValid: Guard<Value>) =>
+  (value: unknown): value is Value | undefined =>
+    value === undefined || value === null || isValid(value);
 
-type Shapes = Record<string, Record<string, Check>>;
-
-const queryShapes: Shapes = {
-  submit: { scope: isString, id: isString, command: isString, elements: allowAbsent(isCount) },
-  list: { scope: isString, limit: isCount, after: allowAbsent(isString), replica: allowAbsent(isBoolean) },
-  find: { scope: isString, ids: requireArrayOf(isString), replica: allowAbsent(isBoolean) },
-  delete: { scope: isString, id: isString },
-  purge: { scope: isString },
+/** The fields of a request, by its `op`. Each request also has a `seq` and a `scope`. */
+const queryShapes = {
+  submit: { id: isString, command: isString, elements: allowAbsent(isCount) },
+  list: { limit: isCount, after: allowAbsent(isString), replica: allowAbsent(isBoolean) },
+  find: { ids: isStrings, replica: allowAbsent(isBoolean) },
+  delete: { id: isString },
+  purge: {},
 };
-const resultShapes: Shapes = {
+/** The fields of an `ok` reply, by the request's `op`. */
+const resultShapes = {
   submit: { id: isString },
-  list: { jobs: requireArrayOf(isJob), total: isCount, next: allowAbsent(isString) },
-  find: { found: requireArrayOf(isString) },
+  list: { jobs: isJobs, total: isCount, next: allowAbsent(isString) },
+  find: { found: isStrings },
   delete: { removed: isCount },
   purge: { removed: isCount },
 };
-const denialShapes: Shapes = {
+/** The fields of any other reply, by its `status`. Each means that the request was not applied. */
+const denialShapes = {
   redirect: { primary: isString },
   "no-master": {},
   "not-ready": {},
   error: { message: isString },
 };
+
+export type Query = Messages<typeof queryShapes, "op">;
+export type Request = Query & { seq: number; scope: string };
+/** `operations` names the optional operations that a node accepts. Only the reply to a probe needs it. */
+export type Results = { [Op in Query["op"]]: Fields<(typeof resultShapes)[Op]> & { operations?: string[] } };
+export type Denial = Messages<typeof denialShapes, "status">;
+export type Reply<Op extends Query["op"] = Query["op"]> = ({ status: "ok" } & Results[Op]) | Denial;
 
 function findInvalidField(frame: Frame, shapes: Shapes, tag: string, name = frame[tag]): string | undefined {
   if (typeof name !== "string" || !Object.hasOwn(shapes, name)) return tag;
@@ -79,7 +67,8 @@ function findInvalidField(frame: Frame, shapes: Shapes, tag: string, name = fram
 }
 
 /** Names a field that keeps the frame from being a request. */
-export const findInvalidRequestField = (frame: Frame): string | undefined => findInvalidField(frame, queryShapes, "op");
+export const findInvalidRequestField = (frame: Frame): string | undefined =>
+  findInvalidField(frame, queryShapes, "op") ?? (isString(frame.scope) ? undefined : "scope");
 
 /** Names a field that keeps the frame from being a reply to `op`. */
 export const findInvalidReplyField = (frame: Frame, op: Query["op"]): string | undefined =>

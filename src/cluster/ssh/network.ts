@@ -70,7 +70,7 @@ export function buildNodeScript(
       const dropMatches = buildAddressMatches(peerAddress, blockedPeers[hook].flatMap(getOwnAddresses));
       return { hook, exemptMatches: [`tcp sport ${sshPorts}`, `tcp dport ${sshPorts}`], dropMatches };
     }
-    // The members may depend on hosts that no URL names, such as Patroni's etcd, so all but the client is dropped.
+    // A node may depend on hosts that the URL does not name, such as Patroni's etcd, so only the soak's traffic passes.
     const clientMatches = buildAddressMatches(
       peerAddress,
       clientAddresses.filter((address) => !owners.has(address)),
