@@ -27,7 +27,7 @@ const natsSystem: System = {
   load: () => import("./nats/backend.ts"),
   parseUrl: (text, base) => parseHostUrl(text.replace(/,\s*nats:\/\//gi, ","), base),
   urlOptions: { replicas: /^[1-5]$/, max_bytes: /^(-1|[1-9]\d{0,14})$/ },
-  // A stored message also holds the job's id, the subject and a 30-byte header, which are at most 104 bytes in all.
+  // A stored message also holds the job's id, the subject and a 30-byte header, which are under 110 bytes in all.
   getScopeCapacity: ({ options }, payloadBytes) =>
     Number(options.max_bytes) > 0 ? Math.floor(Number(options.max_bytes) / (payloadBytes + 110)) : undefined,
   defaultPort: 4222,

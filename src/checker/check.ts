@@ -11,6 +11,7 @@ import { type Comparison, findAnomalies, isSettled } from "./anomalies.ts";
 import type { CheckResult, ReplicaSummary } from "./check-result.ts";
 import { collectEvidence, formatAnomaly } from "./evidence.ts";
 import { type History, readHistory } from "./history.ts";
+import { verifyMissingJobsAreLost } from "./missing-jobs.ts";
 import { ClusterObserver, type ClusterRead } from "./observer.ts";
 import { Mismatch } from "./snapshot.ts";
 
@@ -20,6 +21,8 @@ export interface CheckOptions {
   lostFile?: string;
   /** Look for every anomaly, and require every replica. Otherwise only ids are checked, on the replicas that are up. */
   isFull: boolean;
+  /** The caller knows that the cluster was not created anew and that nobody cancelled a job, so a missing job is lost. */
+  isStrict?: boolean;
 }
 
 export interface CheckOutcome {
@@ -176,9 +179,10 @@ export async function checkJournals(client: Client, options: CheckOptions): Prom
     return { status: Status.unavailable, message: `cannot compare the replicas: ${inconclusiveReason}`, result };
   if (comparison.status === Status.ok) return { status: Status.ok, result };
 
+  const lostIndexes = comparison.anomalies.get("lost")?.indexes;
+  if (lostIndexes && !options.isStrict) await verifyMissingJobsAreLost(client, history, lostIndexes);
   result.anomalies = await collectEvidence(comparison, read.replicas, history, journals, client.url);
   const lines = result.anomalies.map((anomaly) => formatAnomaly(anomaly, checked, Boolean(lostFile)));
-  const lostIndexes = comparison.anomalies.get("lost")?.indexes;
   if (lostFile && lostIndexes) lines.push(...writeLostIds(lostFile, history, lostIndexes));
   return { status: comparison.status, message: lines.join("\n"), result };
 }

@@ -2,7 +2,7 @@
 
 import { getIdBlock } from "../client/ids.ts";
 import type { ClusterUrl } from "../client/url.ts";
-import { type Entry, Marker } from "../journal/format.ts";
+import { type Entry, instancePrefix, Marker } from "../journal/format.ts";
 import { type JournalSnapshot, readJournal } from "../journal/reader.ts";
 import { Column, JobTable } from "./job-table.ts";
 import { PositionChecker } from "./positions.ts";
@@ -45,8 +45,11 @@ export class History extends JobTable {
   hasPayloads = false;
   /** False once a journal does not declare its ids, so that a job with no entry may have been sent. */
   declaresIds = true;
+  /** The cluster's identity, each time that a journal recorded it, with the index of the first job that it applies to. */
+  readonly instances: { ids: string[]; startIndex: number }[] = [];
   readonly positions: PositionChecker;
   readonly #idBlocks = new Set<number>();
+  #idBlockStartIndex = 0;
   #isPurgeOrdered = true;
   #firstUnpurgedIndex = 0;
   #firstUnconfirmedIndex = 0;
@@ -66,6 +69,11 @@ export class History extends JobTable {
 
   addIdBlock(block: number): void {
     this.#idBlocks.add(block);
+    this.#idBlockStartIndex = this.size;
+  }
+
+  addInstance(ids: string[]): void {
+    this.instances.push({ ids, startIndex: this.#idBlockStartIndex });
   }
 
   addEntry(entry: Entry): void {
@@ -196,6 +204,7 @@ export async function readHistory(
         if (typeof row === "object") history.addEntry(row);
         else if (typeof row === "number") history.addIdBlock(row);
         else if (row === Marker.noDeletes) history.isDeleteUnsupported = true;
+        else if (row.startsWith(instancePrefix)) history.addInstance(row.slice(instancePrefix.length).split(","));
         else history.addPurge(row === Marker.purged && version > 1);
       }
       collectGarbage(history.size, rows.length);

@@ -124,6 +124,10 @@ export interface Backend {
   /** Every node, in an order that does not change. One that is silent for `memberTimeoutMs` is down. */
   listMembers(context: RequestContext): Promise<Member[]>;
   describeCluster?(node: string, context: RequestContext): Promise<ClusterDescription>;
+  /** Identifiers that were generated when the cluster was created. A new cluster shares none of them. */
+  getInstanceIds?(node: string, context: RequestContext): Promise<string[]>;
+  /** For a system that lists a cancelled job only for some time: how long, and the setting that says so. */
+  getCancelledRetention?(node: string, context: RequestContext): Promise<{ retentionMs: number; setting: string }>;
   /** For a limit that the cluster's other users share: how much of it is in use. */
   readUsage?(node: string, context: RequestContext): Promise<Usage>;
   /** Absent where replicas cannot be read. */

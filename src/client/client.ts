@@ -1,7 +1,7 @@
 import { getActiveMs } from "../platform/clock.ts";
 import { createUsageError } from "../platform/status.ts";
 import type { Acknowledgement, Backend, Job, Member, Submission, Usage } from "./backend.ts";
-import { ClusterError, rethrowAsUnapplied } from "./errors.ts";
+import { ClusterError, isRefusal, rethrowAsUnapplied } from "./errors.ts";
 import { CallGroup, type CallOptions, type SendRequest } from "./failover.ts";
 import { canonicalizeId } from "./ids.ts";
 import { type FetchPage, JobCollector, scanList } from "./list.ts";
@@ -196,6 +196,13 @@ export class Client {
   listMembers(timeoutMs = Math.max(this.timeoutMs, 3000)): Promise<Member[]> {
     const options = { timeoutMs, isSingleAttempt: false };
     return this.callMember("the cluster", (_, context) => this.backend.listMembers(context), options);
+  }
+
+  /** Empty if the system has no `Backend.getInstanceIds`, or the user may not read them. */
+  async getInstanceIds(): Promise<string[]> {
+    const { getInstanceIds } = this.backend;
+    if (!getInstanceIds) return [];
+    return this.call(getInstanceIds).catch((error) => (isRefusal(error) ? [] : Promise.reject(error)));
   }
 
   /** Ends every request in flight. */

@@ -48,8 +48,12 @@ export const Marker = {
 
 type Marker = (typeof Marker)[keyof typeof Marker];
 
+/** The `Backend.getInstanceIds` of the cluster that received the jobs from the last `# ids` line on. */
+type InstanceLine = `${typeof instancePrefix}${string}`;
+export const instancePrefix = "# instance ";
+
 /** A number is a block of ids, from `getIdBlock`, that may be sent before their lines are written. */
-export type Row = Entry | Marker | number;
+export type Row = Entry | Marker | InstanceLine | number;
 
 export const formatIdBlock = (block: number): string => `# ids ${block}\n`;
 
@@ -70,6 +74,8 @@ function parseComment(line: string): Row | "invalid" | undefined {
   if (line.trim() === "") return undefined;
   const [, word, block] = /^\s*#\s*(?:(purged|purging|no-deletes)|ids\s+(\d{1,10}))\s*$/i.exec(line) ?? [];
   if (word) return `# ${word.toLowerCase()}` as Marker;
+  const [, instanceIds] = /^\s*#\s*instance\s+(\S+)\s*$/i.exec(line) ?? [];
+  if (instanceIds) return `${instancePrefix}${instanceIds}`;
   return block ? Number(block) : "invalid";
 }
 
@@ -101,6 +107,6 @@ export function parseLine(line: string): Row | "invalid" | undefined {
  */
 export function isCompleteLine(line: string): boolean {
   const row = parseLine(line);
-  if (typeof row !== "object") return typeof row === "string" && row !== "invalid";
+  if (typeof row !== "object") return Object.values(Marker).some((marker) => marker === row);
   return row.outcome !== "refused" && row.outcome !== "unknown" && /(\.\d|\s(-|\d+)\s+[01])\s*$/.test(line);
 }

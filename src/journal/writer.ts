@@ -13,6 +13,7 @@ import {
   type Entry,
   formatEntry,
   formatIdBlock,
+  instancePrefix,
   isCompleteLine,
   Marker,
   type Outcome,
@@ -30,6 +31,7 @@ export class JournalWriter {
   /** Entries are formatted at a flush, so that formatting does not delay the next submit. */
   #bufferedEntries: Entry[] = [];
   #declaredIdBlock?: number;
+  #isInstanceRecorded = false;
 
   /** Starts a journal if the file is missing or empty. */
   constructor(path: string, url: ClusterUrl) {
@@ -61,7 +63,15 @@ export class JournalWriter {
     }
     if (!elements) this.#bufferedEntries.push(entry);
     else for (const elementId of getListedIds(id, elements)) this.#bufferedEntries.push({ ...entry, id: elementId });
+    if (entry.outcome === "acked" && !this.#isInstanceRecorded) await this.#recordInstance(client);
     return entry;
+  }
+
+  /** Lets a later check tell a new cluster on the same addresses from a loss. Without the line, it reports a loss. */
+  async #recordInstance(client: Client): Promise<void> {
+    this.#isInstanceRecorded = true;
+    const ids = this.version > 2 ? await client.getInstanceIds().catch(() => []) : [];
+    if (/^[\w,-]{1,4000}$/.test(ids.join())) this.#append(`${instancePrefix}${ids.join()}\n`);
   }
 
   /** Deletes a job that `submit` returned. The outcome reaches the file at the next `flush`. */

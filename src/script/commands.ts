@@ -110,14 +110,15 @@ export const commands: Record<string, Command> = {
     },
   },
   "expect-acked": {
-    usage: "[--full] [--settle MS] [--lost FILE] JOURNAL…",
+    usage: "[--full] [--strict] [--settle MS] [--lost FILE] JOURNAL…",
     description: "Pass when every replica has each job acknowledged in the journals. --full adds the other anomalies.",
     parse(args) {
-      const options = args.takeOptions(["--settle", "--lost"], "anywhere", ["--full"]);
+      const options = args.takeOptions(["--settle", "--lost"], "anywhere", ["--full", "--strict"]);
       const checkOptions = {
         settleMs: parseOptionalInteger("--settle", options["--settle"], 0) ?? 0,
         lostFile: options["--lost"] && unquoteScriptWord(options["--lost"]),
         isFull: "--full" in options,
+        isStrict: "--strict" in options,
         journals: [args.takeRequired("JOURNAL"), ...args.takeRest()].map(unquoteScriptWord),
       };
       return (session) => actions.expectAcked(session, checkOptions);

@@ -37,7 +37,7 @@ async function runExpectAcked(
   timeoutMs: number,
 ): Promise<CommandRecord<CheckResult> & { missingIds: Set<string> }> {
   const idsPath = output.getPath("check.tmp");
-  const line = `expect-acked ${flags} --lost ${quoteScriptWord(idsPath)} ${quoteScriptWord(scope.journalPath)}`;
+  const line = `expect-acked --strict ${flags} --lost ${quoteScriptWord(idsPath)} ${quoteScriptWord(scope.journalPath)}`;
   const record = await scope.runCheck<CheckResult>(line, timeoutMs, signal);
   const ids = existsSync(idsPath) ? readFileSync(idsPath, "utf8").split("\n").filter(Boolean) : [];
   rmSync(idsPath, { force: true });

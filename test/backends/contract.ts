@@ -26,6 +26,7 @@ const printableCharacters = String.fromCharCode(...Array.from({ length: 94 }, (_
  * - `hasReplicas`, `hasPositions` and `hasMemberIds` are false where the system has no readable replicas, no
  *   `Acknowledgement.position` or no `Member.id`;
  * - `hasDescription` is false for a backend without `describeCluster`, and `hasDeletes` for one without `delete`;
+ * - `hasInstanceIds` says that the backend has `getInstanceIds`;
  * - `keepsCancelledJobs` says that a removed job stays in the list;
  * - `addOtherJob(scope)` makes another user's job, as similar to the scope's as it can be, and resolves to a function
  *   that says whether it still exists;
@@ -36,7 +37,7 @@ const printableCharacters = String.fromCharCode(...Array.from({ length: 94 }, (_
 export function testBackendContract(system, traits) {
   const { members = 3, arrays = false, commands = true, wait = 60_000, addOtherJob, remove, settle } = traits;
   const { hasReplicas = true, hasPositions = true, hasMemberIds = true, keepsCancelledJobs = false } = traits;
-  const { hasDescription = true, hasDeletes = true } = traits;
+  const { hasDescription = true, hasDeletes = true, hasInstanceIds = false } = traits;
   const numbers = Array.from({ length: members }, (_, index) => index + 1);
 
   describe("the backend contract", () => {
@@ -125,6 +126,25 @@ export function testBackendContract(system, traits) {
       }
       await sandbox.runPassingScript("expect-jobs 39");
       expect(await sandbox.runPassingScript("jobpurge")).toContain("removed=39\n");
+    });
+
+    test(`a journal of an earlier cluster on the same addresses is ${hasInstanceIds ? "refused" : "a loss"}`, async () => {
+      const sandbox = system.createSandbox();
+      await sandbox.runPassingScript("jobsub\njobsub", "--journal", "jobs.tsv");
+      const journal = sandbox.read("jobs.tsv");
+      expect(journal.includes("# instance ")).toBe(hasInstanceIds);
+      const [firstId, secondId] = extractIds(journal);
+      const checkJournal = async (text, flags = "") => {
+        sandbox.write("edited.tsv", text);
+        return (await sandbox.runScript(`expect-acked ${flags} edited.tsv`)).code;
+      };
+      const earlierJournal = journal.replace(/^# instance .*/m, "# instance 1");
+      expect(await checkJournal(earlierJournal.replace(firstId, "0-0-1-0"))).toBe(hasInstanceIds ? 2 : 4);
+      if (!hasInstanceIds) return;
+      expect(await checkJournal(earlierJournal.replace(firstId, "0-0-1-0"), "--strict")).toBe(4);
+      expect(await checkJournal(journal.replace(firstId, "0-0-1-0"))).toBe(4);
+      // A cluster that has the journal's first job has kept its data, whatever its identity is now.
+      expect(await checkJournal(earlierJournal.replace(secondId, "0-0-1-0"))).toBe(4);
     });
 
     test("the cluster tells its version, and its voters are the members", async () => {

@@ -36,6 +36,7 @@ describe("etcd", () => {
   });
 
   testBackendContract(system, {
+    hasInstanceIds: true,
     async addOtherJob(scope) {
       const keys = [`xce-test/${scope}/notes`, `xce-test/${scope}0/0-0-1-0`, `xce-test/${scope}`, "0-0-1-0"];
       for (const key of keys) await system.cli("etcdctl", "put", key, "theirs");

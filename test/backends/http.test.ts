@@ -103,8 +103,9 @@ describe.each(["nomad", "etcd"])("%s", (scheme) => {
     await closed.runScript("jobsub", "--journal", "jobs.tsv", "--timeout", 200);
     expect(closed.readOutcomes()).toEqual(["refused"]);
 
-    // The second submit goes down a connection that is being reused, to a server that then dies.
-    const server = await startMock((request, _, n) => (n === 1 ? buildDefaultReply[scheme](request) : server.stop()));
+    // After the first submit and the request for the cluster's identity, the second submit reuses a connection to a
+    // server that then dies.
+    const server = await startMock((request, _, n) => (n <= 2 ? buildDefaultReply[scheme](request) : server.stop()));
     const dying = createMockSandbox(scheme, server);
     await dying.runScript("jobsub\njobsub", "--journal", "jobs.tsv", "--timeout", 500);
     expect(dying.readOutcomes()).toEqual(["acked", "unknown"]);
@@ -127,7 +128,7 @@ describe.each(["nomad", "etcd"])("%s", (scheme) => {
   });
 
   test("a purge that fails before it deletes anything leaves the journal's jobs expected", async () => {
-    const server = await startMock((request, _, n) => (n <= 2 ? buildDefaultReply[scheme](request) : [502, ""]));
+    const server = await startMock((request, _, n) => (n <= 3 ? buildDefaultReply[scheme](request) : [502, ""]));
     const sandbox = createMockSandbox(scheme, server);
     expect((await sandbox.runScript("jobsub\njobpurge", "--journal", "jobs.tsv", "--timeout", 300)).code).toBe(3);
     expect(sandbox.read("jobs.tsv")).toMatch(/acked.*\n$/);

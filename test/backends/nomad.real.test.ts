@@ -127,6 +127,7 @@ describe("Nomad", () => {
     ));
 
   testBackendContract(system, {
+    hasInstanceIds: true,
     async addOtherJob(scope) {
       const names = [`xce-test.${scope}.0-0-1-0-notes`, `xce-test.${scope}x.0-0-1-0`, "0-0-1-0"];
       const file = join(system.dir, "theirs.json");

@@ -45,6 +45,7 @@ describe("a primary and two standbys", () => {
   });
 
   testBackendContract(system, {
+    hasInstanceIds: true,
     async addOtherJob(scope) {
       await runOnPrimary(`CREATE TABLE jobs AS SELECT '${scope}' AS scope, '0-0-1-0' AS id, 'true' AS command`);
       return async () => (await runOnPrimary("SELECT count(*) FROM jobs")) === "1";
@@ -271,6 +272,13 @@ describe("one server with passwords and TLS", () => {
     await sandbox.runPassingScript("jobsub");
     sandbox.write(".postgresql/root.crl", "");
     expect(await sandbox.runScript("jobsub")).toMatchObject({ code: 2, err: expect.stringContaining("root.crl") });
+  });
+
+  test("the least privileges show the cluster's system identifier", async () => {
+    const sandbox = createSandbox("minimal");
+    await sandbox.runPassingScript("jobsub", "--journal", "jobs.tsv");
+    const identifier = await runSql(system, 1, "SELECT system_identifier FROM pg_control_system()");
+    expect(sandbox.read("jobs.tsv")).toContain(`# instance ${identifier}\n`);
   });
 
   test("a dropped table is a loss, and a read does not create it again", async () => {

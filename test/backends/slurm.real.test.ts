@@ -1,4 +1,4 @@
-import { mkdirSync, readFileSync } from "node:fs";
+import { appendFileSync, mkdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { defineSlurm } from "../servers/slurm.ts";
@@ -79,6 +79,14 @@ describe("Slurm", () => {
       expect(await listQueue("%j", "--partition=secret")).toEqual([expect.stringMatching(/^xce-test\.steered\./)]);
       await sandbox.runPassingScript("jobpurge\nexpect-jobs 0");
       expect(await listQueue("%T", "--partition=secret", "--states=all")).toEqual(["CANCELLED"]);
+    });
+
+    test("a missing job that is older than MinJobAge may have been cancelled, unless the check is strict", async () => {
+      const sandbox = await createHealthySandbox();
+      await sandbox.runPassingScript("jobsub", "--journal", "jobs.tsv");
+      appendFileSync(sandbox.getPath("jobs.tsv"), `0-0-1-0\tacked\t${Date.now() - 11_000}\t${Date.now() - 11_000}\n`);
+      expect(await sandbox.runScript("expect-acked jobs.tsv")).toEqual(createFailureMatcher(3, /MinJobAge \(10 s\)/));
+      expect((await sandbox.runScript("expect-acked --strict jobs.tsv")).code).toBe(4);
     });
 
     test("a purge takes several batches", async () => {

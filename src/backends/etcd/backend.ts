@@ -23,7 +23,7 @@ import {
   readRange,
 } from "./pages.ts";
 
-const header = object({ member_id: Uint64, revision: Uint64 });
+const header = object({ cluster_id: optional(Uint64), member_id: Uint64, revision: Uint64 });
 const Put = object({ header });
 const Deleted = object({ header, deleted: optional(Uint64, "0") });
 const Range = object({
@@ -134,6 +134,9 @@ export async function openBackend(url: ClusterUrl): Promise<Backend> {
     listMembers: (context) =>
       Promise.all(url.masters.map((address) => membership.getMember(address, probeReplica, context))),
     describeCluster: (node, context) => membership.describe(node, context),
+    // etcd derives this id from the first members' peer URLs and --initial-cluster-token, so only a new token changes it.
+    getInstanceIds: async (node, context) =>
+      [(await fetchRange(node, probeRequest, context)).header.cluster_id ?? []].flat(),
     // At its quota, etcd refuses every client's writes until an operator disarms the alarm.
     async readUsage(node, context) {
       const { body } = await transport.send(node, { method: "GET", path: "/metrics", headers: {} }, context);

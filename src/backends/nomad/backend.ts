@@ -91,6 +91,9 @@ export async function openBackend(url: ClusterUrl, timeoutMs: number): Promise<B
     find: { limit: 1, among: findJob },
     listMembers: (context) => listServers(api, url.masters, scopeJobs, context),
     describeCluster: (node, context) => describeServers(api, node, context),
+    // Each server generates a random id at its first start.
+    getInstanceIds: async (node, context) =>
+      (await describeServers(api, node, context)).voters?.map(({ id }) => id) ?? [],
     replicas: {
       readPage: (address, request, context) => readPage(address, request, true, context),
       // Raft's own applied_index runs ahead of the state: it counts entries that are still queued.

@@ -31,6 +31,7 @@ const positionQuery = `
 const blockedCommitsQuery = `SELECT FROM pg_stat_activity WHERE wait_event = 'SyncRep'
   AND application_name = current_setting('application_name') AND query_start < now() - $1 * interval '1 ms'`;
 
+const instanceQuery = "SELECT system_identifier::text AS id FROM pg_control_system()";
 const descriptionQuery = "SELECT current_setting('server_version') AS version";
 
 export async function openBackend(url: ClusterUrl, timeoutMs: number): Promise<Backend> {
@@ -102,6 +103,8 @@ export async function openBackend(url: ClusterUrl, timeoutMs: number): Promise<B
     listMembers: (context) => listMembers(servers, context),
     describeCluster: (_, context) =>
       readPrimary(context, async (server) => ({ ...(await server.read(descriptionQuery))[0] })),
+    getInstanceIds: (_, context) =>
+      readPrimary(context, async (server) => (await server.read(instanceQuery)).map(({ id }) => id)),
     replicas: {
       readPage: (address, request) => readTablePage(getServer(address), scope, request),
       find: { limit: findLimit, among: (address, ids) => findIds(getServer(address), scope, ids) },

@@ -122,6 +122,10 @@ export function openBackend({ masters, scope, system: { maxPayloadBytes = 0 } }:
     },
     listMembers,
     describeCluster: async (_, context) => ({ version: await readSetting("SLURM_VERSION", context) }),
+    async getCancelledRetention(_, context) {
+      // With MinJobAge=0, Slurm keeps every record.
+      return { retentionMs: 1000 * Number(await readSetting("MinJobAge", context)) || Infinity, setting: "MinJobAge" };
+    },
     // At MaxJobCount, Slurm accepts no job from any user.
     async readUsage(_, context) {
       const limit = Number(await readSetting("MaxJobCount", context));
