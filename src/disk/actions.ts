@@ -1,6 +1,7 @@
 /** The actions that the fault-injecting disk offers to a soak, and what it reports about them. */
 
 import * as v from "valibot";
+import { count, createList, time } from "../platform/schema.ts";
 
 export interface PowerCutOptions {
   /** Selects how many of the pending directory changes survive. The default is 0. */
@@ -34,11 +35,8 @@ export type DiskActionParameters =
 
 export type DiskAction = DiskActionParameters & { nodes: { number: number }[] };
 
-const count = v.pipe(v.number(), v.safeInteger(), v.minValue(0));
-/** Epoch milliseconds up to the year 2286, or a duration. */
-const time = v.pipe(v.number(), v.minValue(-1e13), v.maxValue(1e13));
 const nodeNumber = v.pipe(count, v.maxValue(1000));
-const createList = <Item>(item: v.GenericSchema<Item>) => v.optional(v.pipe(v.array(item), v.maxLength(100_000)));
+const createOptionalList = <Item>(item: v.GenericSchema<Item>) => v.optional(createList(item, 100_000));
 /** `node` is absent for a path in the shared directory. */
 const location = { node: v.optional(nodeNumber), path: v.string() };
 
@@ -55,13 +53,13 @@ export const diskEffectSchema = v.object({
   /** When a crash point was reached. */
   reachedAt: v.optional(time),
   /** The nodes that a crash point killed. */
-  crashedNodes: createList(nodeNumber),
-  unsyncedFiles: createList(unsyncedFile),
+  crashedNodes: createOptionalList(nodeNumber),
+  unsyncedFiles: createOptionalList(unsyncedFile),
   /** Oldest first. Absent when the power cut undid no directory change. */
-  lostEntries: createList(lostEntry),
+  lostEntries: createOptionalList(lostEntry),
   damagedFile: v.optional(v.object({ node: nodeNumber, path: v.string(), offset: count })),
   /** What a finding under this action assumes, as sentences. */
-  assumptions: createList(v.string()),
+  assumptions: createOptionalList(v.string()),
   /** Why a round that passes under this action has not tested it, with the remedy. A finding still stands. */
   untestedReason: v.optional(v.string()),
 });

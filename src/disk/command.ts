@@ -17,7 +17,7 @@ export const diskCommand = defineCommand({
     storage: { type: "string", required: true, description: "The directory for the files' contents" },
     volumes: { type: "positional", multiple: true, description: "SHARED_DIR, then each node's DATA_DIR" },
   },
-  run({ args }): never {
+  run({ args }): Promise<never> {
     const descriptor = openSync("/dev/fuse", "r+");
     const server = new DiskServer(new FuseDevice(descriptor), args.storage, args.volumes as unknown as string[]);
     const mount = spawnSync("mount", ["-icn", "-t", "fuse", "-o", mountOptions, "xce_test", args.root], {

@@ -1,15 +1,14 @@
 /** The file system's half of each fault. The supervisor calls the public methods through the control file. */
 
 import { constants } from "node:os";
-import type { DiskEffect, SiteCount, UnsyncedFile } from "./actions.ts";
+import type { DiskEffect, LostEntry, PowerCutOptions, SiteCount, UnsyncedFile } from "./actions.ts";
 import { createIndexGenerator } from "./corruption.ts";
-import { formatCrashSite } from "./crash-sites.ts";
-import type { Mutation } from "./file-system.ts";
+import { SiteRecorder } from "./crash-sites.ts";
+import type { KernelCache, Mutation } from "./file-system.ts";
 import type { FuseResult } from "./fuse-protocol.ts";
 import { getPath, type Inode, type InodeTable, type Volume } from "./inodes.ts";
 
 const { ENOSPC } = constants.errno;
-const maxSiteCount = 1000;
 
 interface ArmedFault {
   /** The supervisor's name for the action. */
@@ -23,20 +22,16 @@ interface ArmedFault {
   hasFired?: boolean;
 }
 
-/** What the injector needs of the request loop. */
-export interface InjectorHost {
-  /** Makes the kernel drop the file's attributes now, and its pages at the next open. */
-  invalidateInode(inode: Inode): void;
-  /** Tells the supervisor that an armed fault has fired. */
-  reportTrigger(faultId: string, effect: DiskEffect): void;
-}
-
 export class FaultInjector {
   readonly #table: InodeTable;
+  /** Indexed by node. The first is the shared volume. */
   readonly #volumes: Volume[];
-  readonly #host: InjectorHost;
-  /** By node, how many times each site was reached. */
-  readonly #siteCounts = new Map<number, Map<string, number>>();
+  readonly #kernelCache: KernelCache;
+  /** Tells the supervisor that an armed fault has fired. */
+  readonly #reportEffect: (faultId: string, effect: DiskEffect) => void;
+  readonly #sites: SiteRecorder;
+  /** The volumes whose files xce_test is itself replacing. No fault applies to them, and no site is recorded. */
+  readonly #suspendedVolumes = new Set<Volume>();
   readonly #armed = new Map<string, ArmedFault>();
   /**
    * The crash points that hold a write, and therefore also the syncs on its volume. Files that were already dirty are
@@ -44,11 +39,17 @@ export class FaultInjector {
    */
   readonly #stalls = new Map<string, { volume: Volume; exemptFiles: Map<Inode, number> }>();
 
-  constructor(table: InodeTable, volumes: Volume[], host: InjectorHost) {
+  constructor(
+    table: InodeTable,
+    volumes: Volume[],
+    kernelCache: KernelCache,
+    reportEffect: (faultId: string, effect: DiskEffect) => void,
+  ) {
     this.#table = table;
     this.#volumes = volumes;
-    this.#host = host;
-    for (const { node } of volumes) if (node) this.#siteCounts.set(node, new Map());
+    this.#kernelCache = kernelCache;
+    this.#reportEffect = reportEffect;
+    this.#sites = new SiteRecorder(volumes.flatMap(({ node }) => node ?? []));
   }
 
   /** Records the mutation's site. If a crash point must hold the mutation, disarms it and returns its id. */
@@ -57,15 +58,10 @@ export class FaultInjector {
     for (const [id, stall] of this.#stalls) {
       if (type === "sync" && volume === stall.volume && !stall.exemptFiles.has(inode)) return id;
     }
-    const path = getPath(link);
-    if (path === undefined) return undefined;
-    const site = formatCrashSite(type, path, volume.node === undefined);
-    for (const [node, counts] of this.#siteCounts) {
-      const hasRoom = counts.size < maxSiteCount || counts.has(site);
-      if (hasRoom && isReachedBy(volume, [node])) counts.set(site, (counts.get(site) ?? 0) + 1);
-    }
+    if (!link || this.#suspendedVolumes.has(volume)) return undefined;
+    const siteNames = this.#sites.recordVisit(type, link);
     const armed = this.#findArmed("crash-point", volume, (fault) =>
-      fault.site ? fault.site === site : type === "sync" && volume.cache.getUnsyncedBytes().has(inode),
+      fault.site ? siteNames.includes(fault.site) : type === "sync" && volume.cache.getUnsyncedBytes().has(inode),
     );
     if (!armed) return undefined;
     if (armed.skipCount) {
@@ -88,9 +84,9 @@ export class FaultInjector {
     const { inode } = mutation;
     const diskFull = mutation.needsSpace && this.#findArmed("disk-full", inode.volume);
     if (diskFull) {
-      if (!diskFull.hasFired) this.#host.reportTrigger(diskFull.id, {});
+      if (!diskFull.hasFired) this.#reportEffect(diskFull.id, {});
       diskFull.hasFired = true;
-      this.#host.invalidateInode(inode);
+      this.#kernelCache.invalidateInode(inode);
       return ENOSPC;
     }
     const fsyncError = mutation.type === "sync" && this.#findArmed("fsync-error", inode.volume);
@@ -100,8 +96,8 @@ export class FaultInjector {
       inode.volume.cache.failSync(inode);
       // As on Linux, each open handle gets EIO once, this request's first: the lost data may be another writer's.
       inode.failedHandles = new Set(inode.openHandles);
-      this.#host.invalidateInode(inode);
-      this.#host.reportTrigger(fsyncError.id, { unsyncedFiles });
+      this.#kernelCache.invalidateInode(inode);
+      this.#reportEffect(fsyncError.id, { unsyncedFiles });
     }
     return mutation.apply();
   }
@@ -122,38 +118,71 @@ export class FaultInjector {
       .flatMap(([inode, byteCount]) => describeFile(inode, byteCount));
   }
 
-  /** The processes of `nodes` must be gone. Returns the files that had unsynced bytes. */
-  cutPower(nodes: number[], tornWriteSeed?: number): UnsyncedFile[] {
-    const drawIndex = typeof tornWriteSeed === "number" ? createIndexGenerator(tornWriteSeed) : undefined;
+  /** The processes of `nodes` must be gone. Returns what was lost. */
+  cutPower(
+    nodes: number[],
+    options: PowerCutOptions & { tornWriteSeed?: number },
+  ): { unsyncedFiles: UnsyncedFile[]; lostEntries: LostEntry[] } {
+    const { seed = 0, tornWriteSeed, directoryModel } = options;
+    const drawTearIndex = tornWriteSeed === undefined ? undefined : createIndexGenerator(tornWriteSeed);
+    const drawChangeIndex = createIndexGenerator(seed);
     const unsyncedFiles: UnsyncedFile[] = [];
-    for (const { cache } of this.#getCutVolumes(nodes)) {
+    const lostEntries: LostEntry[] = [];
+    for (const { node, cache, directoryLog } of this.#getCutVolumes(nodes)) {
+      // The files come first, because a size that survives makes the earlier directory changes survive.
       for (const [inode, byteCount] of cache.getUnsyncedBytes()) {
         unsyncedFiles.push(...describeFile(inode, byteCount));
-        cache.discard(inode, drawIndex);
-        this.#host.invalidateInode(inode);
+        cache.discard(inode, drawTearIndex);
+        this.#kernelCache.invalidateInode(inode);
+      }
+      for (const { operation, path, undoEdits } of directoryLog.undoPending(directoryModel, drawChangeIndex)) {
+        lostEntries.push({ node, operation, path });
+        for (const { link } of undoEdits) this.#kernelCache.invalidateEntry(link);
       }
     }
-    return unsyncedFiles;
+    return { unsyncedFiles, lostEntries };
   }
 
-  /** Whether a power cut of `nodes` reaches any file that was written since `syncAll`. */
-  hasWrittenFiles(nodes: number[]): boolean {
-    const volumes = this.#getCutVolumes(nodes);
-    return this.#table.inodes.values().some(({ volume, written }) => written && volumes.includes(volume));
+  /** Whether the volumes that a power cut of `nodes` reaches hold any file, and any that was written after start-up. */
+  inspectVolumes(nodes: number[]): { hasFiles: boolean; hasWrittenFiles: boolean } {
+    const inodes = this.#getCutVolumes(nodes).flatMap((volume) => this.#table.listInodes(volume));
+    return {
+      hasFiles: inodes.some(({ children }) => !children),
+      hasWrittenFiles: inodes.some(({ written }) => written),
+    };
   }
 
-  syncAll(): void {
-    for (const inode of this.#table.inodes.values()) {
-      inode.volume.cache.sync(inode);
-      inode.written = undefined;
-    }
+  /** Serves a node's `sync` or `syncfs`. For a caller on no known node, `node` is 0, and every volume is synced. */
+  syncNode(node: number): void {
+    for (const volume of this.#volumes) if (!node || isReachedBy(volume, [node])) syncVolume(volume);
+  }
+
+  /** Makes what the first start-up wrote durable. */
+  endStartUp(): void {
+    for (const volume of this.#volumes) this.#resetVolume(volume);
+    this.#sites.endStartUp(this.#volumes.flatMap((volume) => this.#table.listInodes(volume)));
+  }
+
+  suspendFaults(node: number): void {
+    this.#suspendedVolumes.add(this.#volumes[node] as Volume);
+  }
+
+  /** Also makes the node's files durable. */
+  resumeFaults(node: number): void {
+    const volume = this.#volumes[node] as Volume;
+    this.#resetVolume(volume);
+    // `cp` creates each file as mkstemp(3) does.
+    for (const { links } of this.#table.listInodes(volume)) for (const link of links) link.isTemporary = false;
+    this.#suspendedVolumes.delete(volume);
   }
 
   takeSites(node: number): SiteCount[] {
-    const counts = this.#siteCounts.get(node) ?? new Map<string, number>();
-    const sites = [...counts].map(([site, count]) => ({ site, count }));
-    counts.clear();
-    return sites;
+    return this.#sites.takeSites(node);
+  }
+
+  #resetVolume(volume: Volume): void {
+    syncVolume(volume);
+    for (const inode of this.#table.listInodes(volume)) inode.written = undefined;
   }
 
   /** The shared volume loses power only with all nodes. */
@@ -163,10 +192,16 @@ export class FaultInjector {
   }
 
   #findArmed(type: ArmedFault["type"], volume: Volume, isMatch = (_: ArmedFault) => true): ArmedFault | undefined {
+    if (!this.#armed.size || this.#suspendedVolumes.has(volume)) return undefined;
     return this.#armed
       .values()
       .find((fault) => fault.type === type && isReachedBy(volume, fault.nodes) && isMatch(fault));
   }
+}
+
+function syncVolume({ cache, directoryLog }: Volume): void {
+  for (const inode of cache.getUnsyncedBytes().keys()) cache.sync(inode);
+  directoryLog.commitAll();
 }
 
 const isReachedBy = ({ node }: Volume, nodes: number[]): boolean => node === undefined || nodes.includes(node);

@@ -2,21 +2,26 @@
 
 import { constants, statfsSync } from "node:fs";
 import { constants as osConstants } from "node:os";
+import type { EntryEdit } from "./directory-log.ts";
+import { chunkBytes, listDataRanges } from "./directory-storage.ts";
+import { serveExtendedAttribute } from "./extended-attributes.ts";
 import {
+  FallocateFlag,
   FuseReply,
   type FuseRequest,
   type FuseResult,
-  fallocateKeepSize,
   maxNameBytes,
   maxTransferBytes,
   Opcode,
   openKeepCache,
+  RenameFlag,
   SetattrField,
+  seekData,
   writeFromMapping,
 } from "./fuse-protocol.ts";
-import type { Inode, InodeTable, Link } from "./inodes.ts";
+import { getPath, type Inode, type InodeTable, type Link } from "./inodes.ts";
 
-const { EIO, ENAMETOOLONG, ENOENT, ENOSYS, ENOTEMPTY, ENOTSUP } = osConstants.errno;
+const { EIO, ENAMETOOLONG, ENOENT, ENOSYS, ENOTEMPTY, ENOTTY, ENXIO, EINVAL } = osConstants.errno;
 
 /** A request that changes a volume, which is where faults are injected. */
 export interface Mutation {
@@ -32,8 +37,17 @@ export interface Mutation {
   apply(): FuseResult;
 }
 
+/** Tells the kernel what a fault has changed. */
+export interface KernelCache {
+  /** Drops the file's attributes now, and its pages at the next open. */
+  invalidateInode(inode: Inode): void;
+  /** Drops the entry before the supervisor's current call returns. */
+  invalidateEntry(link: Link): void;
+}
+
 export class FileSystem {
   readonly #table: InodeTable;
+  readonly #reportUnsupported: (inode: Inode, operation: string) => void;
   readonly #reply = new FuseReply(maxTransferBytes);
   /** By directory handle, so that offsets stay valid while entries are removed. */
   readonly #listings = new Map<number, [string, Inode][]>();
@@ -41,8 +55,9 @@ export class FileSystem {
   readonly #staleFiles = new WeakMap<Inode, number>();
   #nextHandle = 1;
 
-  constructor(table: InodeTable) {
+  constructor(table: InodeTable, reportUnsupported: (inode: Inode, operation: string) => void) {
     this.#table = table;
+    this.#reportUnsupported = reportUnsupported;
   }
 
   /** Each open then drops the file's pages, until the release of one proves that the kernel has finished doing so. */
@@ -67,11 +82,11 @@ export class FileSystem {
         return name.length > maxNameBytes ? ENAMETOOLONG : ENOENT;
       }
       case Opcode.forget:
-        this.#table.releaseLookups(inode, request.readInt64(0));
+        this.#table.releaseReferences(inode, request.readInt64(0));
         return undefined;
       case Opcode.batchForget:
         for (let offset = 8; offset < 8 + request.readUint32(0) * 16; offset += 16) {
-          this.#table.releaseLookups(this.#getInode(request.readInt64(offset)), request.readInt64(offset + 8));
+          this.#table.releaseReferences(this.#getInode(request.readInt64(offset)), request.readInt64(offset + 8));
         }
         return undefined;
       case Opcode.getattr:
@@ -107,17 +122,39 @@ export class FileSystem {
       }
       case Opcode.fsync:
         return { type: "sync", inode, apply: () => this.#sync(inode, request.readInt64(0)) };
-      case Opcode.fallocate: {
-        const mode = request.readUint32(24);
-        if (mode) return mode === fallocateKeepSize ? reply : ENOTSUP;
-        const apply = (): FuseResult => {
-          inode.volume.cache.resize(inode, Math.max(inode.size, request.readInt64(8) + request.readInt64(16)));
-          return reply;
-        };
-        return { type: "truncate", inode, needsSpace: true, apply };
+      case Opcode.fsyncdir:
+        inode.volume.directoryLog.syncDirectory(inode);
+        return reply;
+      case Opcode.fallocate:
+        return this.#decodeAllocate(inode, request.readInt64(8), request.readInt64(16), request.readUint32(24));
+      case Opcode.lseek:
+        return this.#seek(inode, request.readInt64(8), request.readUint32(16) === seekData);
+      case Opcode.setxattr:
+      case Opcode.getxattr:
+      case Opcode.listxattr:
+      case Opcode.removexattr:
+        return serveExtendedAttribute(request, inode, reply, (operation) => this.#reportUnsupported(inode, operation));
+      case Opcode.ioctl: {
+        // A local file system serves the commands of type `f`, such as FS_IOC_SETFLAGS. It refuses most others too.
+        const command = request.readUint32(12);
+        if (((command >> 8) & 0xff) === "f".charCodeAt(0))
+          this.#reportUnsupported(inode, `ioctl 0x${command.toString(16)}`);
+        return ENOTTY;
       }
-      case Opcode.create:
-        return this.#decodeCreate(request, getLink(16), request.readUint32(4));
+      case Opcode.tmpfile: {
+        const file = this.#table.createInode(inode.volume, {
+          mode: request.readUint32(4),
+          uid: request.uid,
+          gid: request.gid,
+        });
+        this.#addEntry(file);
+        return this.#openFile(file);
+      }
+      case Opcode.create: {
+        const mode = request.readUint32(4);
+        const isTemporary = Boolean(request.readUint32(0) & constants.O_EXCL) && (mode & 0o777) === 0o600;
+        return this.#decodeCreate(request, { ...getLink(16), isTemporary }, mode);
+      }
       case Opcode.mknod:
         return this.#decodeCreate(request, getLink(16), request.readUint32(0));
       case Opcode.mkdir:
@@ -130,21 +167,23 @@ export class FileSystem {
         const link = getLink(8);
         const apply = (): FuseResult => {
           const source = this.#getInode(request.readInt64(0));
-          this.#table.addLink(link, source);
+          this.#changeEntries("link", [{ link, inode: source }]);
           return this.#addEntry(source);
         };
         return { type: "link", inode, link, apply };
       }
       case Opcode.unlink:
       case Opcode.rmdir:
-        return this.#decodeRemove("unlink", getLink(0));
-      case Opcode.rename: {
-        const source = getLink(8);
-        const name = request.readName(9 + source.name.length);
-        return this.#decodeRemove("rename", source, { parent: this.#getInode(request.readInt64(0)), name });
+        return this.#decodeUnlink(getLink(0));
+      case Opcode.rename:
+      case Opcode.rename2: {
+        const [flags, nameOffset] = request.opcode === Opcode.rename ? [0, 8] : [request.readUint32(8), 16];
+        const source = getLink(nameOffset);
+        const name = request.readName(nameOffset + source.name.length + 1);
+        return this.#decodeRename(source, { parent: this.#getInode(request.readInt64(0)), name }, flags);
       }
       default:
-        // The kernel stops sending the operation: FLUSH and FSYNCDIR then succeed, and the rest fall back or fail.
+        // The kernel then stops sending the operation, and does without it, as it does for FLUSH and COPY_FILE_RANGE.
         return ENOSYS;
     }
   }
@@ -157,7 +196,7 @@ export class FileSystem {
   }
 
   #addEntry(inode: Inode): FuseReply {
-    inode.lookupCount++;
+    inode.referenceCount++;
     return this.#reply.addEntry(inode);
   }
 
@@ -172,6 +211,7 @@ export class FileSystem {
   #sync(inode: Inode, handle: number): FuseResult {
     if (inode.failedHandles?.delete(handle)) return EIO;
     inode.volume.cache.sync(inode);
+    inode.volume.directoryLog.commitJournal();
     inode.syncedAtMs = performance.now();
     return this.#reply;
   }
@@ -186,6 +226,31 @@ export class FileSystem {
       end: Math.max(end, offset + data.length),
     };
     return this.#reply.addUint32(data.length, 0);
+  }
+
+  #decodeAllocate(inode: Inode, offset: number, length: number, flags: number): Mutation | FuseResult {
+    if (flags === FallocateFlag.keepSize) return this.#reply;
+    const { cache } = inode.volume;
+    const apply = (): FuseResult => {
+      if (flags & (FallocateFlag.punchHole | FallocateFlag.zeroRange)) {
+        for (const { start, end } of listDataRanges(inode, offset, offset + length))
+          cache.write(inode, new Uint8Array(end - start), start);
+      }
+      if (!(flags & FallocateFlag.keepSize)) cache.resize(inode, Math.max(inode.size, offset + length));
+      return this.#reply;
+    };
+    return { type: "truncate", inode, needsSpace: !(flags & FallocateFlag.punchHole), apply };
+  }
+
+  /** Finds the next data or the next hole, so that `cp` can skip the holes of a sparse file. */
+  #seek({ size, dataChunks, openHandles }: Inode, offset: number, isDataSought: boolean): FuseResult {
+    if (offset < 0 || offset >= size) return ENXIO;
+    // Another handle may belong to a mapping, whose dirty pages have not arrived yet, so no range is known to be a hole.
+    if (openHandles.size > 1) return this.#reply.addInt64(isDataSought ? offset : size);
+    let index = Math.floor(offset / chunkBytes);
+    while (index * chunkBytes < size && dataChunks.has(index) !== isDataSought) index++;
+    const foundOffset = Math.min(size, Math.max(offset, index * chunkBytes));
+    return isDataSought && foundOffset === size ? ENXIO : this.#reply.addInt64(foundOffset);
   }
 
   #setAttributes(request: FuseRequest, inode: Inode): FuseResult {
@@ -217,24 +282,41 @@ export class FileSystem {
     const apply = (): FuseResult => {
       const inode = this.#table.createInode(link.parent.volume, { mode, uid: request.uid, gid: request.gid });
       if (symlinkTarget) Object.assign(inode, { symlinkTarget, size: symlinkTarget.length });
-      this.#table.addLink(link, inode);
+      this.#changeEntries("create", [{ link, inode }]);
       const reply = this.#addEntry(inode);
       return request.opcode === Opcode.create ? this.#openFile(inode) : reply;
     };
     return { type: "create", inode: link.parent, link, needsSpace: true, apply };
   }
 
-  /** Removes the entry `source`, after linking its inode at `destination` if there is one. */
-  #decodeRemove(type: "unlink" | "rename", source: Link, destination?: Link): Mutation | number {
-    const inode = source.parent.children?.get(source.name);
-    const link = destination ?? source;
+  #decodeUnlink(target: Link): Mutation | number {
+    const { link, inode } = this.#table.readEntry(target);
     if (!inode) return ENOENT;
-    if (link.parent.children?.get(link.name)?.children?.size) return ENOTEMPTY;
-    const apply = (): FuseResult => {
-      if (destination) this.#table.addLink(destination, inode);
-      this.#table.removeLink(source);
-      return this.#reply;
-    };
-    return { type, inode: link.parent, link, apply };
+    if (inode.children?.size) return ENOTEMPTY;
+    return { type: "unlink", inode: link.parent, link, apply: () => this.#changeEntries("unlink", [{ link }]) };
+  }
+
+  /** The kernel itself enforces RENAME_NOREPLACE. */
+  #decodeRename(source: Link, link: Link, flags: number): Mutation | number {
+    const [inode, replaced] = [this.#table.readEntry(source).inode, this.#table.readEntry(link).inode];
+    const isExchange = flags & RenameFlag.exchange;
+    if (!inode) return ENOENT;
+    if (flags & RenameFlag.whiteout) {
+      this.#reportUnsupported(inode, "renameat2 with RENAME_WHITEOUT");
+      return EINVAL;
+    }
+    if (!isExchange && replaced?.children?.size) return ENOTEMPTY;
+    const edits = [
+      { link, inode },
+      { link: source, inode: isExchange ? replaced : undefined },
+    ];
+    return { type: "rename", inode: link.parent, link, apply: () => this.#changeEntries("rename", edits) };
+  }
+
+  /** The first edit names the change. */
+  #changeEntries(operation: "create" | "rename" | "link" | "unlink", edits: EntryEdit<Inode>[]): FuseReply {
+    const { link } = edits[0] as EntryEdit<Inode>;
+    link.parent.volume.directoryLog.applyChange(operation, getPath(link) ?? link.name, edits);
+    return this.#reply;
   }
 }

@@ -1,8 +1,10 @@
-/** The messages of /dev/fuse, as <linux/fuse.h> defines them for protocol 7.31 on a little-endian machine. */
+/** The messages of /dev/fuse, as <linux/fuse.h> defines them for protocol 7.33 on a little-endian machine. */
 
-import { readSync, type StatsFs, writeSync } from "node:fs";
+import { read, readSync, type StatsFs, write, writeSync } from "node:fs";
+import { promisify } from "node:util";
 import { getErrorCode } from "../platform/status.ts";
-import type { Inode } from "./inodes.ts";
+import { chunkBytes } from "./directory-storage.ts";
+import type { Inode, Link } from "./inodes.ts";
 
 export const Opcode = {
   lookup: 1,
@@ -23,13 +25,22 @@ export const Opcode = {
   statfs: 17,
   release: 18,
   fsync: 20,
+  setxattr: 21,
+  getxattr: 22,
+  listxattr: 23,
+  removexattr: 24,
   init: 26,
   opendir: 27,
   readdir: 28,
   releasedir: 29,
+  fsyncdir: 30,
   create: 35,
+  ioctl: 39,
   batchForget: 42,
   fallocate: 43,
+  rename2: 45,
+  lseek: 46,
+  tmpfile: 51,
 } as const;
 
 export const SetattrField = { mode: 1, uid: 2, gid: 4, size: 8, mtime: 32 } as const;
@@ -37,13 +48,15 @@ export const openDirectIo = 1;
 /** Without it, an open drops the file's pages from the kernel's cache. */
 export const openKeepCache = 2;
 export const writeFromMapping = 1;
-export const fallocateKeepSize = 1;
+export const FallocateFlag = { keepSize: 1, punchHole: 2, zeroRange: 16 } as const;
+export const RenameFlag = { exchange: 2, whiteout: 4 } as const;
+export const seekData = 3;
 
 export const maxTransferBytes = 2 ** 20;
 export const maxNameBytes = 255;
 const requestHeaderBytes = 40;
 const replyHeaderBytes = 16;
-/** Only a fault changes anything behind the kernel's back, and it invalidates what it changes. */
+/** The kernel may cache for a long time, because only a fault changes a file without its knowledge, and then tells it. */
 const cacheTimeoutSeconds = 86_400;
 
 /** A view of one request. Offsets count from the end of the header. */
@@ -115,6 +128,14 @@ export class FuseReply {
     return new FuseReply(body.length).addBytes(body.length, (target) => body.copy(target));
   }
 
+  /** Fills in the header, and returns the whole message. `code` is a negated errno, or the type of a notification. */
+  encode(unique: bigint, code: number): Buffer {
+    this.bytes.writeUInt32LE(this.length, 0);
+    this.bytes.writeInt32LE(code, 4);
+    this.bytes.writeBigUInt64LE(unique, 8);
+    return this.bytes.subarray(0, this.length);
+  }
+
   addUint32(...values: number[]): this {
     for (const value of values) this.length = this.bytes.writeUInt32LE(value >>> 0, this.length);
     return this;
@@ -138,8 +159,10 @@ export class FuseReply {
 
   /** Locks stay in the kernel, and there is no write-back cache, so that each write arrives before it returns. */
   addInit(maxReadaheadBytes: number): this {
-    const [asyncRead, bigWrites, maxPages] = [1, 1 << 5, 1 << 22];
-    this.addUint32(7, 31, maxReadaheadBytes, asyncRead | bigWrites | maxPages, 0, maxTransferBytes, 1);
+    // Without `handleKillPrivileges`, the kernel would ask for a security attribute before each write.
+    const [asyncRead, bigWrites, maxPages, handleKillPrivileges] = [1, 1 << 5, 1 << 22, 1 << 28];
+    const flags = asyncRead | bigWrites | maxPages | handleKillPrivileges;
+    this.addUint32(7, 33, maxReadaheadBytes, flags, 0, maxTransferBytes, 1);
     return this.addUint32(maxTransferBytes / 4096).addInt64(0, 0, 0, 0);
   }
 
@@ -147,10 +170,11 @@ export class FuseReply {
     return this.addInt64(inode.id, 0, cacheTimeoutSeconds).addAttributes(inode);
   }
 
-  addAttributes({ id, size, modifiedAtMs, mode, links, uid, gid }: Inode): this {
+  addAttributes({ id, size, dataChunks, modifiedAtMs, mode, links, uid, gid }: Inode): this {
     const seconds = Math.floor(modifiedAtMs / 1000);
     const nanoseconds = (modifiedAtMs - seconds * 1000) * 1e6;
-    this.addInt64(cacheTimeoutSeconds, 0, id, size, Math.ceil(size / 512), seconds, seconds, seconds);
+    const blockCount = Math.ceil(Math.min(size, dataChunks.size * chunkBytes) / 512);
+    this.addInt64(cacheTimeoutSeconds, 0, id, size, blockCount, seconds, seconds, seconds);
     return this.addUint32(nanoseconds, nanoseconds, nanoseconds, mode, links.length, uid, gid, 0, 4096, 0);
   }
 
@@ -198,26 +222,40 @@ export class FuseDevice {
     }
   }
 
+  /** As `receiveRequest`, but it lets the event loop run. It is slower, because it goes through the thread pool. */
+  async waitForRequest(): Promise<FuseRequest> {
+    await promisify(read)(this.#descriptor, this.#buffer, 0, this.#buffer.length, null);
+    return this.#request;
+  }
+
   sendReply(unique: bigint, result: FuseResult): void {
-    if (typeof result === "number") this.#send(unique, -result, new FuseReply(0));
-    else this.#send(unique, 0, result);
+    if (typeof result === "number") this.#send(new FuseReply(0).encode(unique, -result));
+    else this.#send(result.encode(unique, 0));
   }
 
   /** The offset -1 spares the pages. Dropping them here could deadlock on a read that this thread has yet to serve. */
   invalidateAttributes(inode: Inode): void {
     const notifyInvalidateInode = 2;
-    this.#send(0n, notifyInvalidateInode, new FuseReply().addInt64(inode.id, -1, 0));
+    this.#send(new FuseReply().addInt64(inode.id, -1, 0).encode(0n, notifyInvalidateInode));
   }
 
-  #send(unique: bigint, code: number, { bytes, length }: FuseReply): void {
-    bytes.writeUInt32LE(length, 0);
-    bytes.writeInt32LE(code, 4);
-    bytes.writeBigUInt64LE(unique, 8);
+  /** It waits for the directory's lock, whose holder may be waiting for a reply, so requests must be served meanwhile. */
+  async invalidateEntry({ parent, name }: Link): Promise<void> {
+    const notifyInvalidateEntry = 3;
+    const body = new FuseReply(512).addInt64(parent.id).addUint32(name.length, 0).addText(`${name}\0`);
+    await promisify(write)(this.#descriptor, body.encode(0n, notifyInvalidateEntry)).catch(ignoreMissingTarget);
+  }
+
+  #send(message: Buffer): void {
     try {
-      writeSync(this.#descriptor, bytes, 0, length);
+      writeSync(this.#descriptor, message);
     } catch (error) {
-      // The kernel no longer has that request or inode.
-      if (getErrorCode(error) !== "ENOENT") throw error;
+      ignoreMissingTarget(error);
     }
   }
+}
+
+/** ENOENT means that the kernel no longer has the request, the inode or the entry that a message names. */
+function ignoreMissingTarget(error: unknown): void {
+  if (getErrorCode(error) !== "ENOENT") throw error;
 }

@@ -3,14 +3,17 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { getEpochMs } from "../platform/clock.ts";
 import { waitUntil } from "../platform/wait.ts";
-import type { DiskAction, DiskEffect, SiteCount, UnsyncedFile } from "./actions.ts";
-import type { DiskProcess } from "./disk-process.ts";
-import { type Hold, isKilled } from "./server.ts";
+import type { DiskAction, DiskEffect, PowerCutOptions, SiteCount, UnsyncedFile } from "./actions.ts";
+import { DiskProcess } from "./mount.ts";
+import { type DiskEvent, type Hold, isKilled } from "./server.ts";
+import { interceptSystemCalls } from "./system-calls.ts";
 
 export interface DiskOptions {
   /** Existing empty directories to mount on: each node's `DATA_DIR` in the order of the node numbers, and `SHARED_DIR`. */
   dataDirectories: string[];
   sharedDirectory: string;
+  /** The path of each node's network namespace, in the order of the node numbers. */
+  networkNamespaces: string[];
   /** An existing empty directory, for the mount point and the files' contents. */
   backingDirectory: string;
   /** Sends SIGKILL to every process of the nodes before its first await, and resolves when all of them are gone. */
@@ -25,27 +28,56 @@ const getNodeNumbers = ({ nodes }: DiskAction): number[] => nodes.map(({ number 
 const getFaultId = (action: DiskAction): string => `${action.type} ${getNodeNumbers(action)}`;
 
 const nextSyncTimeoutMs = 200;
-const noWriteReason = "the load wrote no file on the disks that lost power; keep the server's data in DATA_DIR";
-const syncAssumption =
-  "The server does not rely on sync(2) or syncfs(2), which Linux does not pass to a FUSE file system. " +
-  "To check, run it under `strace -f -e trace=sync,syncfs`.";
+const maxLostEntryCount = 1000;
+const untestedReasons = {
+  noFile:
+    "the disks that lost power hold no file; turn on the server's persistence, and keep the server's data in DATA_DIR",
+  noWrite: "the server wrote no file under load on the disks that lost power; turn on its persistence",
+};
+const assumptions = {
+  noSyncCall:
+    "The server does not rely on sync(2) or syncfs(2), which xce_test cannot intercept on this machine. " +
+    "To check, run it under `strace -f -e trace=sync,syncfs`.",
+  ordered: "A directory change is durable only after a later sync on the same disk, or after 5 s, as on ext4.",
+  strict:
+    "A directory change is durable only after a sync of that directory, or after 5 s. " +
+    "POSIX allows this loss, but ext4 would usually have kept the entries, because any later sync commits its journal.",
+};
 
 /** The methods mean what those of `Cluster` do, and each throws once the file system has failed. */
 export class NodeDisks {
+  /** Whether `sync` and `syncfs` reach the file system. */
+  #isSyncIntercepted = false;
   readonly #options: DiskOptions;
   readonly #process: DiskProcess;
   /** These three maps are keyed by `getFaultId`. */
   readonly #effects = new Map<string, DiskEffect>();
   readonly #holdListeners = new Map<string, (hold: Hold) => void>();
   readonly #crashes = new Map<string, Promise<void>>();
+  /** By node, the last operation that the file system refused although a local one supports it. */
+  readonly #unsupportedOperations = new Map<number, string>();
   #crashError: unknown;
 
-  constructor(diskProcess: DiskProcess, options: DiskOptions) {
+  /** Called by the supervisor inside the sandbox, before any node starts. */
+  static async mountDisks(options: DiskOptions): Promise<NodeDisks> {
+    const { sharedDirectory, dataDirectories, backingDirectory, networkNamespaces } = options;
+    const mountPoints = [sharedDirectory, ...dataDirectories];
+    const disks = new NodeDisks(await DiskProcess.mountVolumes(backingDirectory, mountPoints), options);
+    disks.#isSyncIntercepted = await interceptSystemCalls(
+      { controlPath: disks.#process.controlPath, mountPoints, networkNamespaces },
+      (node) => disks.#recordUnsupported("preadv2 or pwritev2 with RWF_NOWAIT", node),
+    );
+    return disks;
+  }
+
+  private constructor(diskProcess: DiskProcess, options: DiskOptions) {
     this.#process = diskProcess;
     this.#options = options;
-    diskProcess.onTrigger = ({ trigger, effect, hold }) => {
-      if (hold) this.#holdListeners.get(trigger)?.(hold);
-      else this.#effects.set(trigger, effect);
+    diskProcess.onNotification = (frame) => {
+      const event = frame as unknown as DiskEvent;
+      if ("unsupportedOperation" in event) this.#recordUnsupported(event.unsupportedOperation, event.node);
+      else if (event.hold) this.#holdListeners.get(event.trigger)?.(event.hold);
+      else this.#effects.set(event.trigger, event.effect);
     };
   }
 
@@ -56,8 +88,9 @@ export class NodeDisks {
     if (action.type === "power-cut") {
       const hold = action.tornWriteSeed === undefined ? undefined : await this.#holdNextSync(id, nodes);
       await this.#killNodes(nodes, id, hold);
-      const effect = describeCut(await this.#process.call("cutPower", nodes, action.tornWriteSeed));
-      if (!(await this.#process.call("hasWrittenFiles", nodes))) effect.untestedReason = noWriteReason;
+      const effect = await this.#cutPower(nodes, action);
+      const { hasFiles, hasWrittenFiles } = await this.#process.call("inspectVolumes", nodes);
+      if (!hasWrittenFiles) effect.untestedReason = hasFiles ? untestedReasons.noWrite : untestedReasons.noFile;
       this.#effects.set(id, effect);
     } else if (action.type === "corrupt-file") {
       const damagedFile = await this.#process.call("corruptFile", nodes[0] as number, action.damage, action.seed);
@@ -71,14 +104,18 @@ export class NodeDisks {
       });
       const { type, site, skipCount } = action;
       await this.#process.call("armFault", { id, type, nodes, site, skipCount });
-    } else await this.#process.call("armFault", { id, type: action.type, nodes });
+    } else {
+      // A node may exit on the injected error, and that exit says nothing about an operation that was refused earlier.
+      for (const node of nodes) this.#unsupportedOperations.delete(node);
+      await this.#process.call("armFault", { id, type: action.type, nodes });
+    }
   }
 
   async revert(action: DiskAction): Promise<void> {
     const id = getFaultId(action);
     if (action.type === "corrupt-file") {
       await this.#options.killNodes(getNodeNumbers(action));
-      await this.#process.call("restoreFile", getNodeNumbers(action)[0] as number);
+      await this.#process.call("restoreVolume", getNodeNumbers(action)[0] as number);
     } else if (action.type !== "power-cut") await this.#process.call("disarmFault", id);
     // A trigger precedes the result of `disarmFault` on the pipe, so a crash that has begun is known by now.
     await this.#crashes.get(id);
@@ -93,7 +130,13 @@ export class NodeDisks {
   }
 
   syncDisks(): Promise<void> {
-    return this.#process.call("syncAll");
+    return this.#process.call("endStartUp");
+  }
+
+  /** Runs `replaceFiles` on a stopped node's volume with no fault applied and no site recorded, and then syncs it. */
+  async rewriteDisk(node: number, replaceFiles: () => Promise<unknown>): Promise<void> {
+    await this.#process.call("suspendFaults", node);
+    await replaceFiles().finally(() => this.#process.call("resumeFaults", node));
   }
 
   takeCrashSites(node: number): Promise<SiteCount[]> {
@@ -103,6 +146,40 @@ export class NodeDisks {
   assertRunning(): void {
     this.#process.assertRunning();
     if (this.#crashError) throw this.#crashError;
+  }
+
+  /** Without `node`, as in the shared directory, the operation may be that of any node. */
+  #recordUnsupported(operation: string, node?: number): void {
+    for (const number of node ? [node] : this.#listNodes()) this.#unsupportedOperations.set(number, operation);
+  }
+
+  /** Throws if a node exited after an unsupported operation, because the file system may be to blame for that exit. */
+  assertNoUnsupportedExit(exits: { node?: number; detail: string }[]): void {
+    for (const { node = 0, detail } of exits) {
+      const operation = this.#unsupportedOperations.get(node);
+      if (!operation) continue;
+      throw new Error(
+        `node ${node} failed after it called ${operation}, which the fault-injecting file system does not support; ` +
+          `turn off that feature of the server, or run no disk fault: ${detail}`,
+      );
+    }
+  }
+
+  #listNodes(): number[] {
+    return this.#options.dataDirectories.map((_, index) => index + 1);
+  }
+
+  async #cutPower(nodes: number[], options: PowerCutOptions): Promise<DiskEffect> {
+    const { unsyncedFiles, lostEntries } = await this.#process.call("cutPower", nodes, options);
+    const effect: DiskEffect = { unsyncedFiles };
+    if (lostEntries.length) {
+      effect.lostEntries = lostEntries.slice(0, maxLostEntryCount);
+      effect.assumptions = [assumptions[options.directoryModel ?? "ordered"]];
+    }
+    if (!this.#isSyncIntercepted && unsyncedFiles.length + lostEntries.length > 0) {
+      effect.assumptions = [...(effect.assumptions ?? []), assumptions.noSyncCall];
+    }
+    return effect;
   }
 
   /** A server that syncs promptly has nothing to tear at a random moment, so this holds its next sync, if one comes. */
@@ -129,22 +206,21 @@ export class NodeDisks {
 
   async #crashNodes(action: CrashPoint, hold: Hold): Promise<void> {
     const id = getFaultId(action);
-    const allNodes = this.#options.dataDirectories.map((_, index) => index + 1);
     const nodesAtSite = hold.node ? [hold.node] : getNodeNumbers(action);
-    const nodes = action.crash === "kill" ? nodesAtSite : allNodes;
+    const nodes = action.crash === "kill" ? nodesAtSite : this.#listNodes();
     const reachedAt = getEpochMs();
     await sleep(action.holdMs);
     const droppedWrites = await this.#killNodes(nodes, id, hold);
-    const files = await this.#process.call(action.crash === "kill" ? "listUnsyncedFiles" : "cutPower", nodes);
+    const effect =
+      action.crash === "kill"
+        ? { unsyncedFiles: await this.#process.call("listUnsyncedFiles", nodes) }
+        : await this.#cutPower(nodes, action);
+    const files = effect.unsyncedFiles ?? [];
     for (const dropped of droppedWrites) {
       const file = files.find(({ node, path }) => node === dropped.node && path === dropped.path);
       if (file) file.byteCount += dropped.byteCount;
       else files.unshift(dropped);
     }
-    const effect = action.crash === "kill" ? { unsyncedFiles: files } : describeCut(files);
     this.#effects.set(id, { ...effect, reachedAt, crashedNodes: nodes });
   }
 }
-
-const describeCut = (unsyncedFiles: UnsyncedFile[]): DiskEffect =>
-  unsyncedFiles.length ? { unsyncedFiles, assumptions: [syncAssumption] } : { unsyncedFiles };

@@ -1,18 +1,18 @@
 /**
- * The durability model of one volume, free of I/O. A change goes to the storage at once and leaves an undo record. A sync
- * drops the file's records and a power cut applies them, so reads and syncs need no copy, and appends no memory.
+ * The durability model of one volume's file contents. It does no I/O of its own. A change goes to the storage at once and
+ * leaves an undo record. A sync drops the file's records, and a power cut applies them. So a read or a sync copies
+ * nothing, and the record of an append holds no data.
  */
 
 /** Holds the current contents of the files. */
-export interface Storage {
+export interface Storage<File> {
   /** Fills `target`, with zeros past the end of the file. */
-  read(id: number, target: Uint8Array, offset: number): void;
-  write(id: number, data: Uint8Array, offset: number): void;
-  resize(id: number, size: number): void;
+  read(file: File, target: Uint8Array, offset: number): void;
+  write(file: File, data: Uint8Array, offset: number): void;
+  resize(file: File, size: number): void;
 }
 
 export interface CachedFile {
-  readonly id: number;
   size: number;
 }
 
@@ -39,37 +39,45 @@ const recordOverheadBytes = 256;
 const noData = new Uint8Array();
 
 export class PageCache<File extends CachedFile> {
-  readonly #storage: Storage;
+  readonly #storage: Storage<File>;
   readonly #getTimeMs: () => number;
+  readonly #onWriteBack: () => void;
   readonly #maxUnsyncedBytes: number;
   /** In the order in which the files became dirty. */
   readonly #logs = new Map<File, UndoLog>();
   #chargedBytes = 0;
 
-  constructor(storage: Storage, getTimeMs: () => number, maxUnsyncedBytes = 32 * 2 ** 20) {
+  /** `onWriteBack` is called when a change of size may have become durable without a sync. */
+  constructor(
+    storage: Storage<File>,
+    getTimeMs: () => number,
+    onWriteBack: () => void,
+    maxUnsyncedBytes = 32 * 2 ** 20,
+  ) {
     this.#storage = storage;
     this.#getTimeMs = getTimeMs;
+    this.#onWriteBack = onWriteBack;
     this.#maxUnsyncedBytes = maxUnsyncedBytes;
   }
 
   /** Returns the number of bytes read, which is short only at the end of the file. */
   read(file: File, target: Uint8Array, offset: number): number {
     const length = Math.max(0, Math.min(target.length, file.size - offset));
-    if (length) this.#storage.read(file.id, target.subarray(0, length), offset);
+    if (length) this.#storage.read(file, target.subarray(0, length), offset);
     return length;
   }
 
   write(file: File, data: Uint8Array, offset: number): void {
     if (!data.length) return;
     this.#addRecord(file, offset, data.length, Math.min(data.length, file.size - offset));
-    this.#storage.write(file.id, data, offset);
+    this.#storage.write(file, data, offset);
     file.size = Math.max(file.size, offset + data.length);
   }
 
   resize(file: File, size: number): void {
     if (size === file.size) return;
     this.#addRecord(file, size, 0, file.size - size);
-    this.#storage.resize(file.id, size);
+    this.#storage.resize(file, size);
     file.size = size;
   }
 
@@ -111,12 +119,13 @@ export class PageCache<File extends CachedFile> {
       const { offset, writtenBytes, oldSize, oldData } = record;
       const isTorn = skippedBoundaries < countBoundaries(record);
       const start = isTorn ? (getSector(offset + writtenBytes) - skippedBoundaries) * sectorBytes : offset;
-      if (start - offset < oldData.length) this.#storage.write(file.id, oldData.subarray(start - offset), start);
+      if (start - offset < oldData.length) this.#storage.write(file, oldData.subarray(start - offset), start);
       file.size = isTorn ? Math.max(oldSize, start) : oldSize;
       if (isTorn) break;
       skippedBoundaries -= countBoundaries(record);
     }
-    this.#storage.resize(file.id, file.size);
+    if (file.size !== records[0]?.oldSize) this.#onWriteBack();
+    this.#storage.resize(file, file.size);
     this.sync(file);
   }
 
@@ -125,6 +134,7 @@ export class PageCache<File extends CachedFile> {
     const chargedBytes = byteCount + recordOverheadBytes;
     if (chargedBytes > this.#maxUnsyncedBytes) {
       this.sync(file);
+      this.#onWriteBack();
       return;
     }
     this.#writeBack(chargedBytes);
@@ -143,6 +153,7 @@ export class PageCache<File extends CachedFile> {
       const isExpired = this.#getTimeMs() - dirtiedAtMs >= writeBackAgeMs;
       if (!isExpired && this.#chargedBytes + neededBytes <= this.#maxUnsyncedBytes) return;
       this.sync(file);
+      this.#onWriteBack();
     }
   }
 }

@@ -1,26 +1,27 @@
 /**
  * The request loop. All volumes are directories of one FUSE connection, and the supervisor's calls arrive as writes to a
- * file beside them. So one thread blocks on one descriptor, with no thread pool, timer or lock.
+ * file beside them. So one thread blocks on one descriptor, and needs no timer or lock.
  */
 
 import { constants, readFileSync, statSync, writeSync } from "node:fs";
 import { constants as osConstants } from "node:os";
+import { createDecoder, encodeFrame, type Frame } from "../platform/json-lines.ts";
 import type { DiskEffect, UnsyncedFile } from "./actions.ts";
 import { Corruptor } from "./corruption.ts";
 import { DirectoryStorage } from "./directory-storage.ts";
 import { describeFile, FaultInjector } from "./fault-injector.ts";
-import { FileSystem, type Mutation } from "./file-system.ts";
+import { FileSystem, type KernelCache, type Mutation } from "./file-system.ts";
 import { type FuseDevice, FuseReply, type FuseRequest, Opcode, openDirectIo } from "./fuse-protocol.ts";
-import { type Inode, InodeTable } from "./inodes.ts";
+import { type Inode, InodeTable, type Link } from "./inodes.ts";
 
-/** What the supervisor may call. A call is the JSON array `[callId, method, ...parameters]`. */
+/** What the supervisor may call. */
 export type ControlMethods = Omit<FaultInjector, "reachSite" | "applyMutation" | "resumeSyncs"> &
-  Pick<Corruptor, "corruptFile" | "restoreFile"> &
+  Pick<Corruptor, "corruptFile" | "restoreVolume"> &
   Pick<DiskServer, "releaseRequests">;
 
-/** A frame on stdout. `seq` is the id of the call, and call 0 is the start. */
-export type ServerMessage =
-  { seq: number; result?: unknown } | { seq: 0; trigger: string; effect: DiskEffect; hold?: Hold };
+/** What the server tells the supervisor unasked. `trigger` is the id of an armed fault that has fired. */
+export type DiskEvent =
+  { trigger: string; effect: DiskEffect; hold?: Hold } | { unsupportedOperation: string; node?: number };
 
 /** The request that a crash point holds. `node` is absent for a request in the shared directory. */
 export interface Hold {
@@ -30,8 +31,9 @@ export interface Hold {
 
 export const controlFileName = "control";
 
-function sendMessage(message: ServerMessage): void {
-  const line = Buffer.from(`${JSON.stringify(message)}\n`);
+/** `seq` is that of the call that it answers, or 0. The first frame says that the file system is mounted. */
+function sendFrame(frame: { seq: number; result?: unknown } | ({ seq: 0 } & DiskEvent)): void {
+  const line = Buffer.from(encodeFrame(frame));
   for (let sent = 0; sent < line.length; ) sent += writeSync(1, line, sent);
 }
 
@@ -53,34 +55,37 @@ export class DiskServer {
   readonly #controlFile: Inode;
   /** By crash point, a function for each held request that replies to it. The first is for the crash site. */
   readonly #releases = new Map<string, (() => UnsyncedFile[])[]>();
+  /** The entries that the current call has changed, which the kernel must drop before the call returns. */
+  readonly #staleEntries: Link[] = [];
+  #pendingCallCount = 0;
 
   /** The directory `N` of the root is for `mountPoints[N]`, whose owner and mode it takes. The first is the shared one. */
   constructor(device: FuseDevice, storageDirectory: string, mountPoints: string[]) {
     const table = new InodeTable(new DirectoryStorage(storageDirectory));
-    const rootVolume = table.createVolume();
-    const root = table.createInode(rootVolume, { mode: constants.S_IFDIR | 0o700, uid: 0, gid: 0 });
-    root.lookupCount = 1;
-    this.#controlFile = table.createInode(rootVolume, { mode: constants.S_IFREG | 0o600, uid: 0, gid: 0 });
-    table.addLink({ parent: root, name: controlFileName }, this.#controlFile);
+    const { root } = table.createVolume({ mode: constants.S_IFDIR | 0o700, uid: 0, gid: 0 });
+    root.referenceCount = 1;
+    this.#controlFile = table.createInode(root.volume, { mode: constants.S_IFREG | 0o600, uid: 0, gid: 0 });
+    table.setEntry({ parent: root, name: controlFileName }, this.#controlFile);
     const volumes = mountPoints.map((mountPoint, index) => {
-      const volume = table.createVolume(index || undefined);
-      table.addLink({ parent: root, name: String(index) }, table.createInode(volume, statSync(mountPoint)));
+      const volume = table.createVolume(statSync(mountPoint), index || undefined);
+      table.setEntry({ parent: root, name: String(index) }, volume.root);
       return volume;
     });
     this.#device = device;
-    this.#fileSystem = new FileSystem(table);
-    this.#corruptor = new Corruptor(table, this.#invalidateInode);
-    this.#injector = new FaultInjector(table, volumes, {
-      invalidateInode: this.#invalidateInode,
-      reportTrigger: (trigger, effect) => sendMessage({ seq: 0, trigger, effect }),
-    });
+    this.#fileSystem = new FileSystem(table, ({ volume }, unsupportedOperation) =>
+      sendFrame({ seq: 0, unsupportedOperation, node: volume.node }),
+    );
+    this.#corruptor = new Corruptor(table, volumes, this.#kernelCache);
+    this.#injector = new FaultInjector(table, volumes, this.#kernelCache, (trigger, effect) =>
+      sendFrame({ seq: 0, trigger, effect }),
+    );
   }
 
   /** Any error, such as a full backing directory, ends the process: it must never look like a fault of the disk. */
-  serveRequests(): never {
-    sendMessage({ seq: 0 });
+  async serveRequests(): Promise<never> {
+    sendFrame({ seq: 0 });
     for (;;) {
-      const request = this.#device.receiveRequest();
+      const request = this.#pendingCallCount ? await this.#device.waitForRequest() : this.#device.receiveRequest();
       const decoded = this.#serveControlFile(request) ?? this.#fileSystem.decodeRequest(request);
       if (decoded === undefined) continue;
       if (typeof decoded === "number" || decoded instanceof FuseReply) this.#device.sendReply(request.unique, decoded);
@@ -117,16 +122,22 @@ export class DiskServer {
       this.#device.sendReply(request.unique, result);
       if (!isDropped || type !== "write") return [];
       // The kernel copied the data into its pages before it sent the write.
-      this.#invalidateInode(inode);
+      this.#kernelCache.invalidateInode(inode);
       return describeFile(inode, writtenBytes);
     });
     const hold = { threadId: request.threadId, node: inode.volume.node };
-    if (releases.length === 1) sendMessage({ seq: 0, trigger: faultId, effect: {}, hold });
+    if (releases.length > 1) return;
+    // A power cut at the site keeps this operation and all earlier ones, so it finds a rename before the file's sync.
+    inode.volume.directoryLog.commitJournal();
+    sendFrame({ seq: 0, trigger: faultId, effect: {}, hold });
   }
 
-  readonly #invalidateInode = (inode: Inode): void => {
-    this.#fileSystem.markPagesStale(inode);
-    this.#device.invalidateAttributes(inode);
+  readonly #kernelCache: KernelCache = {
+    invalidateInode: (inode) => {
+      this.#fileSystem.markPagesStale(inode);
+      this.#device.invalidateAttributes(inode);
+    },
+    invalidateEntry: (link) => void this.#staleEntries.push(link),
   };
 
   #serveControlFile(request: FuseRequest): FuseReply | undefined {
@@ -134,13 +145,22 @@ export class DiskServer {
     // Direct I/O delivers each call in one request.
     if (request.opcode === Opcode.open) return new FuseReply().addHandle(0, openDirectIo);
     if (request.opcode !== Opcode.write) return undefined;
-    const call = request.readBytes(40);
-    const [callId, method, ...parameters] = JSON.parse(call.toString()) as [number, keyof ControlMethods, ...unknown[]];
-    const target = [this.#injector, this.#corruptor].find((candidate) => method in candidate) ?? this;
-    sendMessage({
-      seq: callId,
-      result: Reflect.apply(Reflect.get(target, method) as () => unknown, target, parameters),
-    });
-    return new FuseReply().addUint32(call.length, 0);
+    const calls = request.readBytes(40);
+    this.#decodeCalls(calls);
+    return new FuseReply().addUint32(calls.length, 0);
+  }
+
+  readonly #decodeCalls = createDecoder(({ seq, method, args }: Frame) => {
+    const target = [this.#injector, this.#corruptor].find((candidate) => String(method) in candidate) ?? this;
+    const result = Reflect.apply(Reflect.get(target, String(method)) as () => unknown, target, args as unknown[]);
+    // A call with the `seq` 0 needs no reply.
+    if (seq) void this.#finishCall(seq, result);
+  });
+
+  async #finishCall(seq: number, result: unknown): Promise<void> {
+    this.#pendingCallCount++;
+    for (const link of this.#staleEntries.splice(0)) await this.#device.invalidateEntry(link);
+    this.#pendingCallCount--;
+    sendFrame({ seq, result });
   }
 }

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { formatCrashSite } from "../../src/disk/crash-sites.ts";
+import { maskName } from "../../src/disk/crash-sites.ts";
 
 test.each([
   ["member/wal/0000000000000000-00000000000a12ff.wal", "member/wal/#-#.wal"],
@@ -10,8 +10,10 @@ test.each([
   ["PG_VERSION", "PG_VERSION"],
   ["appendonly.aof.12.incr.aof", "appendonly.aof.#.incr.aof"],
   ["alloc/5b0c1f7e-abcd-4e1f-beef-0123456789ab/log3", "alloc/#/log#"],
+  ["tmpab_cdefg/data", "tmp#/data"],
+  ["upload.k3jx9qwe", "upload.#"],
   ["objects/deadbeef", "objects/#"],
   ["_js_/S-R3F-yeIKhJk2/Index", "_js_/S-R#F-#/Index"],
 ])("the path %s is masked as %s", (path, expected) => {
-  expect(formatCrashSite("write", path, false)).toBe(`write ${expected}`);
+  expect(path.split("/").map(maskName).join("/")).toBe(expected);
 });

@@ -9,14 +9,14 @@ async function waitForEffect(fault) {
   return fault.readEffect();
 }
 
-test("a power cut keeps synced data and all names, and leaves no stale page or size", async () => {
+test("a power cut keeps synced data, and leaves no stale page or size", async () => {
   const disks = await mountTestDisks();
   await disks.runShell(`
     printf durable >log; sync log; printf lost >>log
     printf aaaa >page; sync -d page; printf bb | dd of=page conv=notrunc status=none
     printf old >rewritten; sync rewritten; printf n >rewritten
     printf new >temporary; mv temporary renamed
-    cat log page rewritten renamed; ls -l`);
+    sync .; cat log page rewritten renamed; ls -l`);
   const cut = await disks.injectFault("power-cut", [1]);
   expect(await cut.readEffect()).toEqual({
     isObserved: true,
@@ -26,7 +26,6 @@ test("a power cut keeps synced data and all names, and leaves no stale page or s
       { node: 1, path: "rewritten", byteCount: 4, msSinceSync: expect.any(Number) },
       { node: 1, path: "renamed", byteCount: 3 },
     ],
-    assumptions: [expect.stringContaining("syncfs")],
   });
   // The append comes before any stat, which would refresh the size.
   expect(await disks.runShell("printf + >>log; grep -c '' renamed; cat log page rewritten")).toBe("0\ndurable+aaaaold");
@@ -43,19 +42,44 @@ test("the kernel keeps its pages through a power cut, but those of a file that t
   await expect.poll(() => disks.runShell(`cksum dirty >/dev/null; ${listCachedPages}`)).toBe("2\n2\n");
 });
 
-test("O_SYNC, O_DSYNC, msync and syncDisks make data durable; sync and syncfs do not arrive", async () => {
+test("O_SYNC, O_DSYNC, msync and syncDisks make data durable, and sync_file_range does not", async () => {
   const disks = await mountTestDisks();
   await disks.runShell("printf 1 >first");
   await disks.call("syncDisks");
   await disks.runShell(`
+    fio --name=range --filename=range --rw=write --size=8k --sync_file_range=wait_before,write,wait_after:1
     printf 2 | dd of=sync oflag=sync status=none; printf 3 | dd of=dsync oflag=dsync status=none
     head -c 4096 /dev/zero | dd of=direct oflag=direct,dsync bs=4096 status=none
-    fio --name=mapped --filename=mapped --ioengine=mmap --rw=write --size=8k --fsync=1 --end_fsync=1
-    printf 4 >syncfs; sync --file-system syncfs`);
+    fio --name=mapped --filename=mapped --ioengine=mmap --rw=write --size=8k --fsync=1 --end_fsync=1`);
   const { unsyncedFiles } = await (await disks.injectFault("power-cut", [1])).readEffect();
-  expect(unsyncedFiles.map(({ path }) => path)).toEqual(["syncfs"]);
-  expect(await disks.runShell("cat first sync dsync syncfs")).toBe("123");
+  expect(unsyncedFiles.map(({ path }) => path)).toEqual(["range"]);
+  expect(await disks.runShell("cat first sync dsync")).toBe("123");
 });
+
+test.each(["sync", "syncfs(descriptor)"])(
+  "%s makes the files, mappings and entries of its node durable",
+  async (call) => {
+    const disks = await mountTestDisks();
+    await disks.runShell("touch file; sync .; printf 2 >file", 2);
+    const writer = disks.call(
+      "runOnNode",
+      1,
+      `printf 1 >file; printf s >../shared/file; python3 -c '
+import ctypes, mmap, os, time
+descriptor = os.open("mapped", os.O_RDWR | os.O_CREAT)
+os.ftruncate(descriptor, 1)
+mapping = mmap.mmap(descriptor, 1)
+mapping[0] = ord("m")
+assert ctypes.CDLL(None).${call.replace(/^sync$/, "sync()")} == 0
+open("../synced", "w")
+time.sleep(60)'`,
+    );
+    await Promise.race([writer, disks.runShell("until test -e ../synced; do sleep 0.01; done", 2)]);
+    const effect = await (await disks.injectFault("power-cut", [1, 2], { directoryModel: "strict" })).readEffect();
+    expect(effect).toEqual({ isObserved: true, unsyncedFiles: [{ node: 2, path: "file", byteCount: 1 }] });
+    expect(await disks.runShell("cat file mapped ../2/file ../shared/file")).toBe("1ms");
+  },
+);
 
 test("a power cut names a file whose name has a Unicode line separator", async () => {
   const disks = await mountTestDisks();
@@ -66,7 +90,7 @@ test("a power cut names a file whose name has a Unicode line separator", async (
 
 test("a power cut spares other nodes, and the shared directory unless it reaches all", async () => {
   const disks = await mountTestDisks();
-  await disks.runShell("printf 1 >file; printf 2 >../2/file; printf s >../shared/file");
+  await disks.runShell("printf 1 >file; printf 2 >../2/file; printf s >../shared/file; sync . ../2 ../shared");
   await disks.injectFault("power-cut", [1]);
   expect(await disks.runShell("cat file ../2/file ../shared/file")).toBe("2s");
   await disks.injectFault("power-cut", [1, 2]);
@@ -145,9 +169,12 @@ test.each(["flip-bit", "truncate"])("%s damages the range that the load wrote, a
   if (damage === "truncate") expect(difference).toContain(`EOF on log after byte ${damagedFile.offset}`);
   else expect(difference).toMatch(new RegExp(`^ *${damagedFile.offset + 1} +\\d+ +\\d+\n$`));
 
-  if (damage === "truncate") await disks.runShell("rm log");
+  // A server that starts with the damaged file may change its other files to match.
+  await disks.runShell("rm log; echo rebuilt >configuration; touch index");
   await fault.revert();
-  await disks.runShell("cmp log ../2/expected");
+  expect(await disks.runShell("cmp log ../2/expected && seq 1000 | cmp - configuration && ls")).toBe(
+    "configuration\nlog\n",
+  );
 });
 
 test("the sites of a node are masked, and include the shared directory", async () => {
@@ -169,6 +196,59 @@ test("the sites of a node are masked, and include the shared directory", async (
     "2 write SHARED_DIR/state",
   ]);
   expect(await disks.call("takeCrashSites", 1)).toEqual([]);
+});
+
+const listSites = async (disks, node = 1) => (await disks.call("takeCrashSites", node)).map(({ site }) => site);
+
+test.each([
+  ["tempfile.mkstemp(dir='.')[1]", 1, "tmp#"],
+  ["tempfile.mkstemp('.new', 'state-', '.')[1]", 1, "state-#.new"],
+  ["''.join(random.choices(string.ascii_lowercase, k=8))", 40, "*"],
+])("the random names of %s are one name", async (expression, count, name) => {
+  const disks = await mountTestDisks();
+  await disks.runShell("touch state");
+  await disks.call("syncDisks");
+  await disks.runShell(`python3 -c "
+import os, random, string, tempfile
+for _ in range(${count}):
+    path = ${expression}
+    with open(path, 'a') as file: file.write('data')
+    os.rename(path, 'state')"`);
+  const sites = (await listSites(disks)).map((site) => site.split(" after ")[0]);
+  expect(new Set(sites)).toEqual(new Set([`create ${name}`, `write ${name}`, "rename state"]));
+});
+
+test("a probe file is no site, and a file that was synced before its removal is one", async () => {
+  const disks = await mountTestDisks();
+  await disks.runShell(`python3 -c "
+import os
+for name in ['.touch', 'journal']:
+    descriptor = os.open(name, os.O_WRONLY | os.O_CREAT)
+    os.write(descriptor, b'x')
+    if name == 'journal': os.fsync(descriptor)
+    os.unlink(name)"`);
+  expect(await listSites(disks)).toEqual(["create journal", "write journal", "sync journal", "unlink journal"]);
+});
+
+test("a site that is reached in two contexts has two names, and a crash point tells them apart", async () => {
+  const disks = await mountTestDisks();
+  const site = "create #.snap after rename #.received";
+  await disks.runShell("touch 1.snap download; mv download 1.received; touch 2.snap");
+  expect(await listSites(disks)).toEqual(["create #.snap", "create download", "rename #.received", site]);
+  await armCrash(disks, site, "kill");
+  const { code } = await disks.call("runOnNode", 1, "touch 3.snap; mv 1.received 2.received; touch 4.snap 5.snap");
+  expect([code, await disks.runShell("echo *.snap")]).toEqual(["SIGKILL", "1.snap 2.snap 3.snap 4.snap\n"]);
+});
+
+test("rewriteDisk applies no fault, records no site, and makes only its node durable", async () => {
+  const disks = await mountTestDisks();
+  await disks.runShell("echo >other", 2);
+  await disks.injectFault("disk-full", [1]);
+  await armCrash(disks, "write log", "kill");
+  await disks.call("rewriteByShell", 1, "printf new >log");
+  expect(await listSites(disks)).toEqual([]);
+  await disks.injectFault("power-cut", [1, 2], { directoryModel: "strict" });
+  expect(await disks.runShell("cat log; ls ../2")).toBe("new");
 });
 
 test.each([
@@ -222,7 +302,7 @@ test.each([
   const disks = await mountTestDisks();
   await disks.runShell(`printf '${initial}' >other`);
   const fault = await disks.injectFault("crash-point", [1], { site, crash, holdMs: 700 });
-  const command = "(echo >log; sync log) & sleep 0.1; printf synced >other; sync other; touch done; wait";
+  const command = "(echo >log; sync log) & sleep 0.1; printf synced >other; sync other; touch done; sync .; wait";
   expect(await disks.call("runOnNode", 1, command)).toEqual({ code: "SIGKILL", output: "" });
   await waitForEffect(fault);
   expect(await disks.runShell("sync other; cat other; ls")).toBe(`${expected && `${expected}done\n`}log\nother\n`);
@@ -270,7 +350,7 @@ test("after a crash of the file system each call fails, and a held writer is rel
   process.kill(Number(pid), "SIGKILL");
   expect((await writer).code).toBe(1);
   const failure = "the fault-injecting file system failed";
-  await expect(disks.call("syncDisks")).rejects.toThrow(`${failure}: it ended with SIGKILL`);
+  await expect(disks.call("syncDisks")).rejects.toThrow(`${failure}: it exited with SIGKILL`);
   await expect(disks.call("assertRunning")).rejects.toThrow(failure);
   for (const method of ["inject", "readEffect"]) {
     await expect(disks.call(method, createAction("power-cut", [1]))).rejects.toThrow(failure);

@@ -75,7 +75,46 @@ test("a large directory is listed and removed, which frees its storage", async (
   const disks = await mountTestDisks();
   const command = "mkdir many; for name in $(seq 1500); do echo $name >many/$name; done; cat many/* | sort -u | wc -l";
   expect(await disks.runShell(`${command}; rm -r many; ls -a`)).toBe("1500\n.\n..\n");
+  await disks.runShell("sync .");
   await expect.poll(() => fs.readdirSync(disks.sandbox.getPath("backing/storage"))).toEqual([]);
+});
+
+test("holes, extended attributes, O_TMPFILE, renameat2 and copy_file_range behave as on a local file system", async () => {
+  const disks = await mountTestDisks();
+  const output = await disks.runShell(`set -e
+    printf abcdef >file; fallocate --punch-hole -o 1 -l 2 file; fallocate --zero-range -o 5 -l 2 file
+    python3 -c '
+import ctypes, os
+libc, directory = ctypes.CDLL(None), os.open(".", os.O_RDONLY)
+descriptor = os.open(".", os.O_TMPFILE | os.O_RDWR)
+os.copy_file_range(os.open("file", os.O_RDONLY), descriptor, 1)
+os.link(f"/proc/self/fd/{descriptor}", "linked", dst_dir_fd=directory)
+print([libc.renameat2(directory, b"file", directory, b"linked", flags) for flags in (1, 2)])
+for name in ("user.kept", "user.removed"): os.setxattr("file", name, bytes([0, 255]))
+os.removexattr("file", "user.removed")
+print(os.listxattr("file"), list(os.getxattr("file", "user.kept")))'
+    chmod 640 file; cp -a file copy; stat -c %a copy; cat file linked`);
+  expect(output).toBe("[-1, 0]\n['user.kept'] [0, 255]\n640\naa\0\0de\0\0");
+  await disks.call("assertNoUnsupportedExit", [{ node: 1, detail: "exited" }]);
+});
+
+test.each([
+  ["chattr +S file", "ioctl 0x"],
+  [`python3 -c 'import os; os.preadv(0, [bytearray(1)], 0, os.RWF_NOWAIT)' <file`, "RWF_NOWAIT"],
+])("after %s fails, an exit of that node is an error that names the operation", async (command, operation) => {
+  const disks = await mountTestDisks();
+  await disks.runShell(`echo >file; ! ${command}`);
+  await disks.call("assertNoUnsupportedExit", [{ node: 2, detail: "exited" }]);
+  await expect(disks.call("assertNoUnsupportedExit", [{ node: 1, detail: "exited" }])).rejects.toThrow(operation);
+});
+
+test("a sparse file of 100 GB is copied, damaged and restored without reading its holes", async () => {
+  const disks = await mountTestDisks();
+  await disks.runShell("printf a >file; printf b | dd of=file bs=1G seek=50 status=none; truncate -s 100G file");
+  await (await disks.injectFault("corrupt-file", [1], { damage: "flip-bit", seed: 1 })).revert();
+  const readBytes = "head -c 1 ../copy; dd if=../copy bs=1 skip=50G count=1 status=none";
+  const output = await disks.runShell(`timeout 5 cp --sparse=always file ../copy; stat -c %s ../copy; ${readBytes}`);
+  expect(output).toBe(`${100 * 2 ** 30}\nab`);
 });
 
 test("locks, FIFOs, owners and long names behave as on a local file system", async () => {

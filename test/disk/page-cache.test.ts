@@ -15,11 +15,16 @@ function createCache(maxUnsyncedBytes) {
   const contents = [Buffer.alloc(0), Buffer.alloc(0)];
   const clock = { nowMs: 0 };
   const storage = {
-    read: (id, target, offset) => target.set(resizeBuffer(contents[id].subarray(offset), target.length)),
-    write: (id, data, offset) => contents.splice(id, 1, writeBuffer(contents[id], data, offset)),
-    resize: (id, size) => contents.splice(id, 1, resizeBuffer(contents[id], size)),
+    read: ({ id }, target, offset) => target.set(resizeBuffer(contents[id].subarray(offset), target.length)),
+    write: ({ id }, data, offset) => contents.splice(id, 1, writeBuffer(contents[id], data, offset)),
+    resize: ({ id }, size) => contents.splice(id, 1, resizeBuffer(contents[id], size)),
   };
-  const cache = new PageCache(storage, () => clock.nowMs, maxUnsyncedBytes);
+  const cache = new PageCache(
+    storage,
+    () => clock.nowMs,
+    () => {},
+    maxUnsyncedBytes,
+  );
   function readFile(file) {
     const target = Buffer.alloc(file.size + 10);
     return target.subarray(0, cache.read(file, target, 0));

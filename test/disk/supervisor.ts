@@ -1,18 +1,24 @@
 // A minimal supervisor: mounts the disks of two nodes in the working directory, and serves calls over the IPC channel.
-import { spawn } from "node:child_process";
+import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
-import { mkdirSync } from "node:fs";
+import { mkdirSync, writeFileSync } from "node:fs";
 import { resolve } from "node:path";
-import { mountDisks } from "../../src/disk/mount.ts";
+import { NodeDisks } from "../../src/disk/node-disks.ts";
 
 const [sharedDirectory, backingDirectory, ...dataDirectories] = ["shared", "backing", "1", "2"].map((name) => {
   mkdirSync(name, { mode: 0o700 });
   return resolve(name);
 });
+const networkNamespaces = ["net1", "net2"].map((name) => {
+  writeFileSync(name, "");
+  execFileSync("unshare", [`--net=${name}`, "true"]);
+  return resolve(name);
+});
 const children = new Set();
 const startedNodes = [];
 
-const disks = await mountDisks({
+const disks = await NodeDisks.mountDisks({
+  networkNamespaces,
   dataDirectories,
   sharedDirectory,
   backingDirectory,
@@ -25,10 +31,13 @@ const disks = await mountDisks({
 });
 
 const methods = {
+  rewriteByShell: (node, command) => disks.rewriteDisk(node, () => methods.runOnNode(node, command)),
   takeStartedNodes: () => startedNodes.splice(0),
   /** Runs a shell command as a process of `node`, in its data directory. */
   async runOnNode(node, command) {
-    const child = spawn("sh", ["-c", `exec 2>&1; cd ${node} && { ${command}\n}`], { detached: true });
+    const child = spawn("nsenter", [`--net=net${node}`, "sh", "-c", `exec 2>&1; cd ${node} && { ${command}\n}`], {
+      detached: true,
+    });
     const entry = { node, child, closed: once(child, "close") };
     children.add(entry);
     let output = "";
@@ -48,4 +57,5 @@ process.on("message", async ({ id, method, parameters }) => {
     process.send({ id, error: error.message });
   }
 });
+process.on("disconnect", () => process.exit());
 process.send({ id: 0 });

@@ -3,8 +3,7 @@
 import { existsSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import type { SiteCount } from "../../disk/actions.ts";
-import { mountDisks } from "../../disk/mount.ts";
-import type { NodeDisks } from "../../disk/node-disks.ts";
+import { NodeDisks } from "../../disk/node-disks.ts";
 import { runProgram } from "../../platform/programs.ts";
 import { registerSecretVariables } from "../../platform/secrets.ts";
 import { ServerProcess } from "../../platform/server-process.ts";
@@ -44,9 +43,10 @@ export class Supervisor {
     await hosts.create();
     const nodes = layout.hosts.map((_, index) => index + 1);
     if (actionTypes.some((type) => getRequiredOperations(type) === "disks")) {
-      this.#disks = await mountDisks({
+      this.#disks = await NodeDisks.mountDisks({
         dataDirectories: nodes.map((node) => this.#getDataPath(node)),
         sharedDirectory: `${layout.rootDirectory}/shared`,
+        networkNamespaces: layout.hosts.map((host) => `/run/netns/${host}`),
         backingDirectory: `${layout.rootDirectory}/disks`,
         killNodes: (nodes) => this.#kill(nodes.flatMap((node) => this.#getProcesses(node))),
         startNodes: (nodes) => this.#startNodes(nodes),
@@ -76,7 +76,11 @@ export class Supervisor {
         await copyDirectory(this.#getDataPath(node), this.#getDataPath(node, "setup"));
       await hosts.start();
     };
-    return (await Promise.all([startCluster(), hosts.readServerVersion()]))[1];
+    const started = startCluster().catch((error) => {
+      this.#disks?.assertNoUnsupportedExit(hosts.listExits());
+      throw error;
+    });
+    return (await Promise.all([started, hosts.readServerVersion()]))[1];
   }
 
   /** The node's DATA_DIR, or its copy from just after `setup` or from just before a wipe. */
@@ -100,8 +104,8 @@ export class Supervisor {
     // A kill stops only the member, and another process of the node, such as a sentinel, may have files here too.
     await this.#kill(processes);
     if (backup) await copyDirectory(this.#getDataPath(node), backup);
-    await copyDirectory(source, this.#getDataPath(node));
-    await this.#disks?.syncDisks();
+    const replaceFiles = (): Promise<string> => copyDirectory(source, this.#getDataPath(node));
+    await (this.#disks?.rewriteDisk(node, replaceFiles) ?? replaceFiles());
   }
 
   #wipeData(node: number): Promise<void> {
@@ -155,7 +159,9 @@ export class Supervisor {
   listExits(): NodeExit[] {
     this.#disks?.assertRunning();
     this.#hosts.assertFreeSpace();
-    return this.#hosts.listExits();
+    const exits = this.#hosts.listExits();
+    this.#disks?.assertNoUnsupportedExit(exits);
+    return exits;
   }
 
   waitUntilReady(): Promise<string | undefined> {
