@@ -56,8 +56,8 @@ export class SiteRecorder {
   readonly #initialPaths = new Set<string>();
   /** By masked directory, the other masked names that it has had. */
   readonly #newNames = new Map<string, Set<string>>();
-  /** By site, the contexts in which any node has reached it. */
-  readonly #contexts = new Map<string, Set<string | undefined>>();
+  /** By site, how many times the nodes have reached it in each context. */
+  readonly #contexts = new Map<string, Map<string | undefined, number>>();
   readonly #lastChanges = new WeakMap<Inode, LastChange>();
 
   constructor(nodes: number[]) {
@@ -92,13 +92,15 @@ export class SiteRecorder {
     return [site, formatSite(site, context)];
   }
 
-  /** A site's name includes its context only if the site has been reached in more than one. */
+  /** A site's name includes its context only if another context, or the lack of one, is at least as frequent. */
   takeSites(node: number): SiteCount[] {
     const counts = new Map<string, number>();
     for (const { site, path, context, count } of this.#visits.get(node)?.values() ?? []) {
       if (count <= 0 || this.#hasRandomName(path)) continue;
-      const contexts = this.#contexts.get(site);
-      const name = formatSite(site, contexts?.has(context) && contexts.size > 1 ? context : undefined);
+      const contexts = [...(this.#contexts.get(site) ?? [])];
+      const ownCount = this.#contexts.get(site)?.get(context) ?? Number.POSITIVE_INFINITY;
+      const isRare = contexts.some(([other, otherCount]) => other !== context && otherCount >= ownCount);
+      const name = formatSite(site, isRare ? context : undefined);
       counts.set(name, (counts.get(name) ?? 0) + count);
     }
     this.#visits.get(node)?.clear();
@@ -122,9 +124,10 @@ export class SiteRecorder {
   #countVisit(node: number | undefined, first: Visits): Visits[] {
     const { site, context } = first;
     const key = formatSite(site, context);
-    const contexts = this.#contexts.get(site) ?? new Set();
-    if (contexts.size < maxContextCount && this.#contexts.size < maxSiteCount)
-      this.#contexts.set(site, contexts.add(context));
+    const contexts = this.#contexts.get(site) ?? new Map<string | undefined, number>();
+    if (contexts.size < maxContextCount || contexts.has(context))
+      contexts.set(context, (contexts.get(context) ?? 0) + 1);
+    if (this.#contexts.size < maxSiteCount) this.#contexts.set(site, contexts);
     const counted: Visits[] = [];
     for (const [number, visitsByKey] of this.#visits) {
       if (number !== (node ?? number) || (visitsByKey.size >= maxSiteCount && !visitsByKey.has(key))) continue;
