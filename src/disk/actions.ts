@@ -14,16 +14,16 @@ export interface PowerCutOptions {
 export type DiskActionParameters =
   /** Kills every process of the nodes and discards their unsynced data, or all but a seeded prefix. Reverted as `kill` is. */
   | ({ type: "power-cut"; tornWriteSeed?: number } & PowerCutOptions)
-  /** The next sync fails with EIO, and its data never becomes durable. Reverting disarms it and starts what has exited. */
+  /** The next sync fails with EIO, and its data never becomes durable. Reverting disarms it. */
   | { type: "fsync-error" }
-  /** Writes fail with ENOSPC. Reverting frees the space and starts what has exited. */
+  /** Writes fail with ENOSPC. Reverting frees the space. */
   | { type: "disk-full" }
-  /** Damages a data file of a stopped node. Reverting kills the node, restores the file and starts the node. */
+  /** Damages a data file of a stopped node. Reverting gives the stopped node all of its files back as they were. */
   | { type: "corrupt-file"; damage: "flip-bit" | "truncate"; seed: number }
   /**
    * Arms a crash at `site`, also on a stopped node. After the nodes have passed the site `skipCount` times, the next one
-   * to reach it is held for `holdMs`. Then that node is killed, or all nodes lose power. Reverting disarms it and starts
-   * the nodes.
+   * to reach it is held for `holdMs`. Then that node is killed, or all nodes lose power. Reverting disarms it, and waits
+   * for a crash that has begun.
    */
   | ({
       type: "crash-point";

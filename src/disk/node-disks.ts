@@ -112,15 +112,18 @@ export class NodeDisks {
   }
 
   async revert(action: DiskAction): Promise<void> {
-    const id = getFaultId(action);
-    if (action.type === "corrupt-file") {
-      await this.#options.killNodes(getNodeNumbers(action));
-      await this.#process.call("restoreVolume", getNodeNumbers(action)[0] as number);
-    } else if (action.type !== "power-cut") await this.#process.call("disarmFault", id);
-    // A trigger precedes the result of `disarmFault` on the pipe, so a crash that has begun is known by now.
-    await this.#crashes.get(id);
+    const nodes = getNodeNumbers(action);
+    if (action.type === "power-cut") await this.#options.startNodes(nodes);
+    else if (action.type === "corrupt-file") {
+      // A kill stops only the member, and another process of the node, such as a sentinel, may have files here too.
+      await this.#options.killNodes(nodes);
+      await this.#process.call("restoreVolume", nodes[0] as number);
+    } else {
+      await this.#process.call("disarmFault", getFaultId(action));
+      // A trigger precedes the result of `disarmFault` on the pipe, so a crash that has begun is known by now.
+      await this.#crashes.get(getFaultId(action));
+    }
     this.assertRunning();
-    await this.#options.startNodes(this.#effects.get(id)?.crashedNodes ?? getNodeNumbers(action));
   }
 
   async readEffect(action: DiskAction): Promise<DiskEffect & { isObserved: boolean }> {

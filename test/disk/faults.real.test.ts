@@ -266,11 +266,11 @@ test.each([
   const fault = await armCrash(disks, site, crash);
   const command = "printf new >>log; sync log; printf next >new; mv new log; : >log; touch done";
   expect(await disks.call("runOnNode", 1, command)).toEqual({ code: "SIGKILL", output: "" });
-  const { unsyncedFiles, reachedAt } = await waitForEffect(fault);
+  const { unsyncedFiles, reachedAt, crashedNodes } = await waitForEffect(fault);
   expect(reachedAt).toSatisfy((time) => time > startedAt - 10 && time < Date.now());
   expect(unsyncedFiles).toMatchObject([{ node: 1, path: "log", byteCount }]);
   await fault.revert();
-  expect(await disks.call("takeStartedNodes")).toEqual(crash === "kill" ? [1] : [1, 2]);
+  expect([crashedNodes, await disks.call("takeStartedNodes")]).toEqual([crash === "kill" ? [1] : [1, 2], []]);
   expect(await disks.runShell("test ! -e done && cat log")).toBe(expected);
 });
 
