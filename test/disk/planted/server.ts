@@ -1,111 +1,115 @@
-// Stores jobs in a log of checksummed lines, which followers pull from the primary. BUG plants one defect.
-import { createHash } from "node:crypto";
-import fs from "node:fs";
+// A replicated job server whose primary is always node 1. BUG plants one defect. Without one it is correct, because:
+// - Only the primary creates entries, and it syncs each before it sends it, so all logs are prefixes of one sequence.
+// - A client gets a reply only once a follower has synced every earlier entry too, so one wiped node loses nothing.
+// - After each start the primary serves only once it has the entries of every follower, and a follower is ready only once
+//   it has those of the primary.
 import { connect, createServer } from "node:net";
 import { createInterface } from "node:readline";
+import { appendEntries, entries, getNextIndex } from "./log.ts";
 
-const { BUG, COMPACTION_MS, DATA_DIR, HOST, HOSTS } = process.env;
-const [primaryHost] = HOSTS.split(" ");
+const { BUG, HOST, HOSTS } = process.env;
+const [primaryHost, ...followerHosts] = HOSTS.split(" ");
+const isPrimary = HOST === primaryHost;
 const port = 7411;
-const logPath = `${DATA_DIR}/log`;
-const entries = [];
-const jobsByScope = new Map();
+const maxPageBytes = 2 ** 22;
 
-const getChecksum = (text) => createHash("md5").update(text).digest("hex");
-// Each line spans a sector boundary, so that any write can be torn.
-const formatLine = (entry, text = JSON.stringify(entry).padEnd(600)) => `${getChecksum(text)}${text}\n`;
-const formatLog = (list) => list.map((entry) => formatLine(entry)).join("");
-const getNextIndex = () => (entries.at(-1)?.index ?? -1) + 1;
+const jobsByScope = new Map();
 const getJobs = (scope) => jobsByScope.get(scope) ?? jobsByScope.set(scope, new Map()).get(scope);
 
-function applyEntry(entry) {
-  const { op, scope, id, command } = entry;
-  entries.push(entry);
+function applyEntry({ op, scope, id, command }) {
   if (op === "purge") getJobs(scope).clear();
+  else if (op === "delete") getJobs(scope).delete(id);
   else getJobs(scope).set(id, { id, command, state: "pending" });
 }
 
-function recoverLog() {
-  const descriptor = fs.openSync(logPath, "a+");
-  const lines = fs.readFileSync(logPath, "latin1").split("\n");
-  const tornTail = lines.pop();
-  if (tornTail && BUG === "reset-on-torn-tail") lines.length = 0;
-  for (const line of lines) {
-    if (line.startsWith(getChecksum(line.slice(32)))) applyEntry(JSON.parse(line.slice(32)));
-    else if (!["skip-invalid-record", "ignore-sync-error"].includes(BUG))
-      throw new Error("invalid checksum in the log");
-  }
-  fs.ftruncateSync(descriptor, lines.map((line) => `${line}\n`).join("").length);
-  fs.fsyncSync(descriptor);
-  return descriptor;
+function storeEntries(list) {
+  const missingEntries = list.filter(({ index }) => index >= getNextIndex());
+  if (missingEntries.length) appendEntries(missingEntries);
+  missingEntries.forEach(applyEntry);
 }
 
-let logDescriptor = recoverLog();
-
-/** An error ends the process, unless `bug` is planted. */
-function callOrExit(bug, call) {
-  try {
-    call();
-  } catch (error) {
-    if (BUG !== bug) throw error;
-  }
+/** The items from `start` on that fit in one message, and at least one. */
+function takePage(items, start) {
+  let [end, byteCount] = [start, 0];
+  while (end < items.length && byteCount < maxPageBytes) byteCount += 200 + (items[end++].command?.length ?? 0);
+  return items.slice(start, end);
 }
 
-function appendEntries(list) {
-  callOrExit("ignore-write-error", () => fs.writeFileSync(logDescriptor, formatLog(list)));
-  if (BUG !== "no-sync") callOrExit("ignore-sync-error", () => fs.fdatasyncSync(logDescriptor));
-  for (const entry of list) applyEntry(entry);
+/** The peers whose entries this node may still lack. It is not ready until there is none. */
+const skipsRecovery = BUG === "serve-before-recovery" || BUG === "memory-only-primary";
+const awaitedPeers = new Set(isPrimary ? (skipsRecovery ? [] : followerHosts) : [primaryHost]);
+/** Every entry below this index is on a follower's disk. */
+let replicatedIndex = followerHosts.length ? 0 : Number.POSITIVE_INFINITY;
+const pendingReplies = [];
+const sentCounts = new Map();
+
+/** Stores what a peer's message has that this node lacks, and returns the message with what the peer lacks. */
+function exchangeEntries({ host, nextIndex, entries: peerEntries }) {
+  if (BUG === "recover-from-last-follower" && awaitedPeers.size > 1) awaitedPeers.delete(host);
+  if (!isPrimary || awaitedPeers.has(host)) storeEntries(peerEntries);
+  if (getNextIndex() >= nextIndex) awaitedPeers.delete(host);
+  const start = isPrimary && BUG === "resume-from-last-sent" ? (sentCounts.get(host) ?? 0) : nextIndex;
+  const page = takePage(entries, start);
+  sentCounts.set(host, start + page.length);
+  replicatedIndex = Math.max(replicatedIndex, Math.min(nextIndex, getNextIndex()));
+  while (pendingReplies[0]?.index <= replicatedIndex) pendingReplies.shift().send();
+  return { op: "exchange", host: HOST, nextIndex: getNextIndex(), entries: page };
 }
 
-function compactLog() {
-  const path = BUG === "rewrite-in-place" ? logPath : `${logPath}.tmp`;
-  fs.closeSync(logDescriptor);
-  logDescriptor = fs.openSync(path, "w");
-  fs.writeFileSync(logDescriptor, formatLog(entries));
-  if (BUG !== "rename-before-sync") fs.fsyncSync(logDescriptor);
-  fs.renameSync(path, logPath);
-  if (BUG === "rename-before-sync") fs.fsyncSync(logDescriptor);
-}
-
-let sentEntryCount = 0;
-
-function serveRequest({ op, scope, id, command, ids, limit, replica, nextIndex }, sendReply) {
+function serveClient({ op, scope, id, command, ids, limit, after }) {
   const jobs = getJobs(scope);
-  if (HOST !== primaryHost && !replica) sendReply({ status: "redirect", primary: `${primaryHost}:${port}` });
-  else if (op === "find") sendReply({ found: ids.filter((id) => jobs.has(id)) });
-  else if (op === "list") sendReply({ jobs: limit ? [...jobs.values()] : [], total: jobs.size });
-  else if (op === "pull") {
-    sendReply({ entries: entries.slice(BUG === "resume-from-last-sent" ? sentEntryCount : nextIndex) });
-    sentEntryCount = entries.length;
-  } else {
-    const reply = { id, removed: jobs.size };
-    if (BUG === "ack-before-write") sendReply(reply);
-    if (!jobs.has(id)) appendEntries([{ index: getNextIndex(), op, scope, id, command }]);
-    if (BUG !== "ack-before-write") sendReply(reply);
+  if (op === "find") return { found: ids.filter((id) => jobs.has(id)), operations: ["delete"] };
+  if (op === "list") {
+    const start = Number(after ?? 0);
+    const page = limit ? takePage([...jobs.values()], start) : [];
+    const end = start + page.length;
+    return { jobs: page, total: jobs.size, next: limit && end < jobs.size ? String(end) : undefined };
   }
+  const removed = op === "purge" ? jobs.size : Number(jobs.has(id));
+  if (op !== "submit" || !jobs.has(id)) storeEntries([{ index: getNextIndex(), op, scope, id, command }]);
+  return { id, removed };
 }
+
+function serveRequest(request, sendReply) {
+  if (request.op === "exchange") return sendReply(exchangeEntries(request));
+  if (awaitedPeers.size) return sendReply({ status: "not-ready" });
+  if (!isPrimary && !request.replica) return sendReply({ status: "redirect", primary: `${primaryHost}:${port}` });
+  if (BUG === "ack-before-write" && request.op === "submit") sendReply({ id: request.id });
+  const reply = serveClient(request);
+  const isProbe = request.ids?.length === 0;
+  if (!isPrimary || isProbe || getNextIndex() <= replicatedIndex) sendReply(reply);
+  else pendingReplies.push({ index: getNextIndex(), send: () => sendReply(reply) });
+}
+
+const sendMessage = (socket, message) => socket.write(`${JSON.stringify(message)}\n`);
 
 function readMessages(socket, handleMessage) {
   socket.setNoDelay().on("error", () => {});
+  let isEnded = false;
+  // At the end of the stream, readline also emits a line that the peer's death cut short.
+  socket.prependListener("end", () => {
+    isEnded = true;
+  });
   createInterface(socket)
     .on("error", () => {})
-    .on("line", (line) => line.endsWith("}") && handleMessage(JSON.parse(line)));
+    .on("line", (line) => isEnded || socket.destroyed || handleMessage(JSON.parse(line)));
 }
 
+/** A follower has one connection at a time, so no message of a dead primary can follow one of its successor. */
 function followPrimary() {
   const socket = connect(port, primaryHost).on("close", () => setTimeout(followPrimary, 50));
-  const pullEntries = () => socket.write(`${JSON.stringify({ op: "pull", nextIndex: getNextIndex() })}\n`);
-  readMessages(socket, (reply) => {
-    if (reply.entries.length) appendEntries(reply.entries);
-    setTimeout(pullEntries, 10);
+  socket.setTimeout(1000, () => socket.destroy());
+  readMessages(socket, (message) => {
+    const answer = exchangeEntries(message);
+    setTimeout(sendMessage, message.entries.length ? 0 : 10, socket, answer);
   });
-  pullEntries();
+  sendMessage(socket, { op: "exchange", host: HOST, nextIndex: getNextIndex(), entries: [] });
 }
 
-if (HOST !== primaryHost) followPrimary();
-if (COMPACTION_MS) setInterval(compactLog, Number(COMPACTION_MS));
+entries.forEach(applyEntry);
+if (!isPrimary) followPrimary();
 createServer((socket) =>
   readMessages(socket, (request) =>
-    serveRequest(request, (reply) => socket.write(`${JSON.stringify({ seq: request.seq, status: "ok", ...reply })}\n`)),
+    serveRequest(request, (reply) => sendMessage(socket, { seq: request.seq, status: "ok", ...reply })),
   ),
 ).listen(port, HOST);
