@@ -58,7 +58,7 @@ export class SiteRecorder {
   readonly #newNames = new Map<string, Set<string>>();
   /** By site, how many times the nodes have reached it in each context. */
   readonly #contexts = new Map<string, Map<string | undefined, number>>();
-  readonly #lastChanges = new WeakMap<Inode, LastChange>();
+  #lastChanges = new WeakMap<Inode, LastChange>();
 
   constructor(nodes: number[]) {
     this.#visits = new Map(nodes.map((node) => [node, new Map()]));
@@ -110,6 +110,7 @@ export class SiteRecorder {
   /** Forgets the sites of the first start-up, at which no round can crash, and records the names that it left. */
   endStartUp(inodes: Inode[]): void {
     for (const map of [this.#newNames, this.#contexts, ...this.#visits.values()]) map.clear();
+    this.#lastChanges = new WeakMap();
     // A temporary file that is still open is about to get another name.
     const links = inodes.flatMap(({ links, openHandles }) =>
       links.filter((link) => !link.isTemporary || !openHandles.size),

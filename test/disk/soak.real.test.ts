@@ -27,6 +27,8 @@ function runSoakAsNobody(deviceMode, flags) {
   return runSoak(flags, sandbox, ["unshare", "--mount", "sh", "-c", script, "sh"]);
 }
 
+const listTestedSites = ({ crashSites }) => crashSites.flatMap(({ site, isTested }) => (isTested ? site : []));
+
 describe("a server with a planted bug", () => {
   test.each([
     ["no-sync", "power-cut"],
@@ -58,6 +60,30 @@ describe("a server with a planted bug", () => {
     const { verdict, rounds, out } = await runSoak([...plantedCluster, ...flags]);
     expect([verdict, rounds[0].anomalies[0]?.nodes], out).toEqual(["INCONSISTENT", [2]]);
   });
+
+  test.each([
+    ["memory-only-primary", "crash-restart-primary", 3, "DATA LOSS"],
+    ["recover-from-last-follower", "lagging-power-cut", 3, "DATA LOSS"],
+    ["serve-before-recovery", "wipe-primary", 3, "DATA LOSS"],
+    ["resume-from-last-sent", "wipe-follower", 3, "INCONSISTENT"],
+    ["rewrite-on-recovery", "recovery-crash", 1, "DATA LOSS"],
+  ])("%s is found by %s", async (bug, fault, nodeCount, expected) => {
+    const flags = ["--nodes", nodeCount, "--set", `BUG=${bug}`, "--faults", fault, "--rounds", 3];
+    const { verdict, out } = await runSoak([...plantedCluster, ...flags]);
+    expect(verdict, out).toBe(expected);
+  });
+
+  test("no-directory-sync passes a power cut, and loses jobs under directory-loss, which names the entry", async () => {
+    const settings = ["--set", "BUG=no-directory-sync", "--set", "COMPACTION_MS=30"];
+    const { verdict, rounds, out } = await runSoak([
+      ...plantedCluster,
+      ...settings,
+      "--faults",
+      "power-cut,directory-loss",
+    ]);
+    expect([verdict, rounds.map(({ fault }) => fault)], out).toEqual(["DATA LOSS", ["power-cut", "directory-loss"]]);
+    expect(rounds[1].actions[0].effect.lostEntries).toContainEqual({ node: 1, operation: "rename", path: "log" });
+  });
 });
 
 describe("the correct server", () => {
@@ -67,14 +93,29 @@ describe("the correct server", () => {
   }
 
   test("passes the disk group, at each site of its log and its compaction", async () => {
-    const result = await runSoak([...plantedCluster, "--set", "COMPACTION_MS=300", "--faults", "disk"]);
+    const result = await runSoak([...plantedCluster, "--set", "COMPACTION_MS=300", "--faults", "disk,directory-loss"]);
     expectAllEffects(result);
     const sites = ["create log.tmp", "rename log", "sync log", "sync log.tmp", "write log", "write log.tmp"];
-    expect(result.crashSites).toEqual(expect.arrayContaining(sites.map((site) => ({ site, isTested: true }))));
+    expect(listTestedSites(result)).toEqual(expect.arrayContaining([...sites, "truncate log"]));
   });
 
-  test("passes the corruption group, and its file is restored when it refuses to start", async () => {
-    const result = await runSoak([...plantedCluster, "--nodes", 2, "--faults", "corruption", "--elect-timeout", 4000]);
+  test("passes a restart, a wipe and a lagging power cut on three nodes", async () => {
+    const faults = ["crash-restart-primary", "lagging-power-cut", "wipe-primary", "wipe-follower"];
+    const result = await runSoak([...plantedCluster, "--nodes", 3, "--faults", faults.join()]);
+    expectAllEffects(result);
+    expect(result.rounds.map(({ fault }) => fault)).toEqual(faults);
+  });
+
+  test("passes damage to a file, and its file is restored when it refuses to start", async () => {
+    const result = await runSoak([
+      ...plantedCluster,
+      "--nodes",
+      2,
+      "--faults",
+      "flip-bit,truncate-file",
+      "--elect-timeout",
+      4000,
+    ]);
     expectAllEffects(result);
     expect(result.rounds[0].notes.join()).toContain("restored");
   });
@@ -121,12 +162,13 @@ describe("an ordinary user", () => {
     ]);
     expect([old.verdict, old.rounds.at(-1).crashPoint?.site], old.out).toEqual(["DATA LOSS", walWrite]);
     const fixed = await runSoakAsNobody(666, flags);
-    expect([fixed.verdict, fixed.crashSites], fixed.out).toEqual(["PASS", [{ site: walWrite, isTested: true }]]);
+    expect([fixed.verdict, listTestedSites(fixed)], fixed.out).toEqual(["PASS", [walWrite]]);
   });
 
-  test("who cannot open /dev/fuse gets the other faults, and the remedy", async () => {
+  test("who cannot open /dev/fuse gets the other faults, INCONCLUSIVE and the remedy", async () => {
     const { verdict, rounds, notTestedReasons, out } = await runSoakAsNobody(600, [...etcd, "--rounds", 1]);
-    expect([verdict, rounds[0].fault], out).toEqual(["PASS", "kill-primary"]);
+    expect([verdict, rounds[0].fault], out).toEqual(["INCONCLUSIVE", "kill-primary"]);
+    expect(out).toContain("--faults ");
     for (const fault of ["crash-point", "power-cut", "torn-write", "fsync-error", "disk-full"]) {
       expect(notTestedReasons[fault]).toContain("chmod 666 /dev/fuse");
     }
@@ -137,7 +179,7 @@ test("a power cut of Redis with no append-only file is DATA LOSS, although the l
   const flags = ["--faults", "power-cut", "--cluster", "redis", "--nodes", 1];
   const { verdict, totals, rounds, notTested, out } = await runSoak(flags);
   expect([verdict, totals.rounds], out).toEqual(["DATA LOSS", 1]);
-  expect(rounds[0].actions[0].effect.untestedReason).toBeDefined();
+  expect(rounds[0].actions[0].effect.untestedReason).toMatch(/turn on its persistence$/);
   expect(notTested).not.toContain("power-cut");
 });
 
