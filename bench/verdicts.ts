@@ -43,6 +43,7 @@ const rows: Row[] = [
   expectAnomaly("replay-on-failover", "INCONSISTENT", "duplicated"),
   expectAnomaly("refuse-after-commit", "INCONSISTENT", "unexpected"),
   { ...expectAnomaly("restore-after-purge", "INCONSISTENT", "resurrected"), flags: ["--max-jobs", "100"] },
+  expectAnomaly("restore-after-delete", "INCONSISTENT", "resurrected"),
   {
     defect: "stale-reply-id",
     verdict: "PASS",

@@ -44,3 +44,16 @@ maintenance:
     const reply = await fetch(`http://${process.env.HOST}:2379/v3/maintenance/defragment`, { method: "POST", body: "{}" });
     if (!reply.ok) throw new Error(await reply.text());
     END
+faults:
+  compaction-crash:
+    description: With the load stopped, the primary is killed between the last batch of a compaction and its end
+    steps:
+      - { wait: idle }
+      - { action: maintenance, target: primary, command: compact }
+      # With --delete-percent 100 this makes 1000 revisions, which is exactly one batch.
+      - { wait: idle, count: 500 }
+      - { wait: time, ms: 300 }
+      # Each commit syncs twice. The first commit schedules the compaction, and the second removes the batch.
+      - { action: crash-point, target: primary, site: "sync etcd/member/snap/db", crash: kill, skip: 3 }
+      - { action: maintenance, target: primary, command: compact }
+      - { wait: effect }

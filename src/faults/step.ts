@@ -72,6 +72,7 @@ export const actionRules: Record<ActionName, ActionRule> = rules;
 const waitTexts = {
   time: "Wait",
   jobs: "Wait for more jobs to be acknowledged",
+  idle: "Stop the load",
   takeover: "Wait for another node to take over",
   effect: "Wait for the fault to take effect",
   health: "Wait for the cluster to be healthy",
@@ -145,13 +146,13 @@ const waitStepSchema = v.pipe(
       wait: defineChoice(Object.keys(waitTexts) as (keyof typeof waitTexts)[]),
       /** For `time`, the duration. Any other wait ends after at most this long, and its timeout is then no failure. */
       ms: v.optional(defineInteger(0, maxWaitMs)),
-      /** For `jobs`. The default is `--jobs`. */
+      /** For `jobs`, where the default is `--jobs`. For `idle`, the exact number of jobs that follow the stop. */
       count: v.optional(defineInteger(1, 1_000_000)),
     },
     describeKeyIssue,
   ),
   v.check(({ wait, ms }) => wait !== "time" || ms !== undefined, "needs ms"),
-  v.check(({ wait, count }) => wait === "jobs" || count === undefined, "has a count, which only wait: jobs takes"),
+  v.check(({ wait, count }) => wait === "jobs" || wait === "idle" || count === undefined, "has a count, which only wait: jobs and wait: idle take"),
 );
 
 export type ActionStep = v.InferOutput<typeof actionStepSchema>;
@@ -183,6 +184,7 @@ export function describeStep(step: Step, subject = ""): string {
   if (!isActionStep(step)) {
     const { wait, ms, count } = step;
     if (wait === "time") return `Wait ${ms} ms`;
+    if (wait === "idle" && count) return `Stop the load, and then submit exactly ${count} more jobs`;
     const text = count ? `Wait for ${count} more jobs to be acknowledged` : waitTexts[wait];
     return ms === undefined ? text : `${text}, for at most ${ms} ms`;
   }

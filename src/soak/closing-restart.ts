@@ -44,10 +44,11 @@ export class ClosingWorkload implements Workload {
     await phases.run("recount", async () => {
       const count = await this.#countJobs();
       const change = `from ${this.#jobCount} to ${count}`;
-      if (count < this.#jobCount)
+      // A submit or a delete whose outcome was unknown may be applied late.
+      if (count < this.#jobCount - this.#context.statistics.update().uncertainDeletesInScope)
         throw new Failure(Status.untrue, `the count shrank ${change}, though no acknowledged job is missing`);
-      // A submit whose outcome was unknown may be applied late.
-      if (count > this.#jobCount) this.#context.output.writeEvent({ type: "note", text: `the count grew ${change}` });
+      const text = `the count ${count > this.#jobCount ? "grew" : "shrank"} ${change}`;
+      if (count !== this.#jobCount) this.#context.output.writeEvent({ type: "note", text });
     });
   }
 
@@ -60,6 +61,7 @@ export class ClosingWorkload implements Workload {
 
   // No load runs in this round, so there is nothing to wait for or to stop.
   async waitForJobs(): Promise<void> {}
+  async waitUntilIdle(): Promise<void> {}
   async recover(): Promise<void> {}
   async stop(): Promise<void> {}
   async [Symbol.asyncDispose](): Promise<void> {}

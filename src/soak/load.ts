@@ -11,12 +11,23 @@ import { checkJobs } from "./checks.ts";
 import { abortOnNodeExit, type RunContext, waitForPrimary, waitUntilHealthy } from "./context.ts";
 import { ignoreUnavailable } from "./effects.ts";
 import { FailoverMeter } from "./failover.ts";
-import { getFlagName } from "./options.ts";
 import type { Phases } from "./phases.ts";
-import type { PlannedRound } from "./plan.ts";
+import { deriveSeed, type PlannedRound, type PlanOptions } from "./plan.ts";
+import { defaultPayloadBytes, maxPayloadBytes } from "../workload/load.ts";
 import type { Workload } from "./workload.ts";
 
 const maxLoadedRejoinMs = 2000;
+/** With payloads above 64 KiB, an uncapped load would fill the nodes' disks within one round. */
+const maxBytesPerSecond = 20e6;
+
+function formatLoadFlags(options: PlanOptions, seed: number): string[] {
+  const { concurrency, deletePercent, payloadBytes: minBytes = defaultPayloadBytes } = options;
+  const maxBytes = options.maxPayloadBytes ?? minBytes;
+  const rateLimit = maxBytes > maxPayloadBytes ? Math.floor(maxBytesPerSecond / ((minBytes + maxBytes) / 2)) : undefined;
+  const rate = options.rate ? Math.min(options.rate, rateLimit ?? Infinity) : rateLimit;
+  const flags = { concurrency, rate, "payload-bytes": `${minBytes}-${maxBytes}`, "delete-percent": deletePercent, seed };
+  return Object.entries(flags).flatMap(([name, value]) => (value === undefined ? [] : [`--${name}`, String(value)]));
+}
 
 export class LoadWorkload implements Workload {
   readonly #context: RunContext;
@@ -25,6 +36,10 @@ export class LoadWorkload implements Workload {
   #exit?: Promise<Result>;
   #result?: Result;
   #meter?: FailoverMeter;
+  #startCount = 0;
+  /** A step has stopped the load. */
+  #isIdle = false;
+  #wasIdle = false;
 
   constructor(context: RunContext, round: PlannedRound) {
     this.#context = context;
@@ -40,12 +55,10 @@ export class LoadWorkload implements Workload {
     this.#meter = new FailoverMeter(this.#context);
   }
 
-  #startProcess(): void {
+  #startProcess(...moreFlags: string[]): void {
     const { scope, options, output, statistics } = this.#context;
-    const flags = (["concurrency", "rate", "payloadBytes"] as const).flatMap((name) =>
-      options[name] ? [`--${getFlagName(name)}`, String(options[name])] : [],
-    );
-    const args = ["load", "--journal", scope.journalPath, ...flags, ...scope.timeoutArgs];
+    const flags = formatLoadFlags(options, deriveSeed(this.round.seed, "load", this.#startCount++));
+    const args = ["load", "--journal", scope.journalPath, ...flags, ...moreFlags, ...scope.timeoutArgs];
     statistics.synchronizeClock();
     this.#result = undefined;
     this.#child = startSelf(args, scope.childOptions, "");
@@ -70,7 +83,8 @@ export class LoadWorkload implements Workload {
   async waitForJobs(signal: AbortSignal, expectedCount = this.#context.options.jobs): Promise<number> {
     const { statistics, electTimeoutMs } = this.#context;
     // A load gives up on a cluster that refuses every job, as one with a fault in place may rightly do.
-    if (this.#meter && this.#result?.status === Status.unavailable) this.#startProcess();
+    if (this.#isIdle || (this.#meter && this.#result?.status === Status.unavailable)) this.#startProcess();
+    this.#isIdle = false;
     const initialCount = statistics.update().acked;
     const startedMs = getActiveMs();
     // The rate is that of the second half, since the first includes opening the connections.
@@ -92,6 +106,18 @@ export class LoadWorkload implements Workload {
       await sleep(pollIntervalMs);
     }
     return Math.round(((statistics.acked - midpoint.count) * 1000) / Math.max(0.1, statistics.lastAckAt - midpoint.at));
+  }
+
+  async waitUntilIdle(count?: number, timeoutMs = this.#context.electTimeoutMs): Promise<void> {
+    this.#isIdle = this.#wasIdle = true;
+    let result = await this.#drain();
+    if (count && !result.status) {
+      this.#startProcess("--count", String(count));
+      await waitUntil(() => this.#result !== undefined || this.#context.signal.aborted, timeoutMs, 20);
+      result = await this.#drain();
+    }
+    // A load gets no acknowledgement under some faults, and one that has only just started is ended by the signal.
+    if (result.status && result.status !== Status.unavailable && result.status < 128) throw createChildError(result);
   }
 
   async endSteps(isOutage: boolean): Promise<void> {
@@ -127,7 +153,8 @@ export class LoadWorkload implements Workload {
       const result = await this.#drain();
       if (result.status) throw createChildError(result);
     });
-    this.#meter?.stop();
+    // The gap that an idle load leaves in the acknowledgements is no failover.
+    if (!this.#wasIdle) this.#meter?.stop();
   }
 
   /** Stops the load once its submits in flight have ended. */

@@ -6,7 +6,7 @@ import { formatProgramName } from "../platform/secrets.ts";
 import { quoteShellWord } from "../platform/shell.ts";
 import { createUsageError } from "../platform/status.ts";
 import { parseDurationMs, parseInteger } from "../platform/values.ts";
-import { defaultPayloadBytes, maxConcurrency, maxPayloadBytes } from "../workload/load.ts";
+import { defaultPayloadBytes, maxConcurrency, parsePayloadRange } from "../workload/load.ts";
 import type { Fault } from "./custom-fault.ts";
 
 export const numericOptions = {
@@ -15,7 +15,7 @@ export const numericOptions = {
     min: 0,
     max: Number.MAX_SAFE_INTEGER,
     hint: "N",
-    description: "Seeds the choice of followers, the jitter and the file damage (XCE_SEED, else random)",
+    description: "Seeds the choice of followers, the deletes, the jitter and the file damage (XCE_SEED, else random)",
   },
   nodes: { min: 1, max: 9, hint: "N", description: "With --cluster: how many nodes to start (the file's number)" },
   jobs: { min: 1, hint: "N", description: "Acknowledgements before each fault, and again after it (200)" },
@@ -23,9 +23,14 @@ export const numericOptions = {
   rate: { min: 1, hint: "N", description: "Submits a second (no cap; on a cluster that already runs, 500)" },
   payloadBytes: {
     min: 1,
-    max: maxPayloadBytes,
+    hint: "N|MIN-MAX",
+    description: `The size of each job's payload, or a range to draw it from (${defaultPayloadBytes})`,
+  },
+  deletePercent: {
+    min: 0,
+    max: 100,
     hint: "N",
-    description: `The size of each job's payload (${defaultPayloadBytes})`,
+    description: "The share of the jobs to delete (20; on a cluster that already runs, 0)",
   },
   maxJobs: { min: 1, hint: "N", description: "Jobs kept in the cluster (50000; on one that already runs, 5000)" },
   electTimeout: {
@@ -94,11 +99,17 @@ export function validateOptions(options: SoakOptions): void {
   if (message) throw createUsageError(message);
 }
 
-export function parseNumericOptions(options: SoakOptions): Partial<Record<NumericOption | "durationMs", number>> {
+/** No system takes a larger payload. The planner applies the limit of the one in use. */
+const largestPayloadBytes = 2 ** 20;
+
+export function parseNumericOptions(options: SoakOptions): Partial<Record<NumericOption | "durationMs" | "maxPayloadBytes", number>> {
   const entries = Object.entries(numericOptions) as [NumericOption, { min: number; max?: number; hint: string }][];
   const values = entries.flatMap(([name, { min, max, hint }]): [string, number][] => {
     const label = `--${getFlagName(name)}${hint === "MS" ? ", in milliseconds," : ""}`;
-    return options[name] === undefined ? [] : [[name, parseInteger(label, String(options[name]), min, max)]];
+    if (options[name] === undefined) return [];
+    if (name !== "payloadBytes") return [[name, parseInteger(label, String(options[name]), min, max)]];
+    const { minBytes, maxBytes } = parsePayloadRange(String(options[name]), largestPayloadBytes);
+    return Object.entries({ payloadBytes: minBytes, ...(maxBytes > minBytes && { maxPayloadBytes: maxBytes }) });
   });
   if (options.duration !== undefined)
     values.push(["durationMs", parseDurationMs("--duration", String(options.duration))]);

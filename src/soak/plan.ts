@@ -38,6 +38,10 @@ const clusterSchema = v.variant("type", [
 const optionsSchema = v.object({
   ...v.entriesFromList(["jobs", "concurrency", "maxJobs", "linger", "rejoinSettle", "settle"], count),
   ...v.entriesFromList(["rate", "payloadBytes", "electTimeout", "maxFailover", "timeout"], v.optional(count)),
+  /** With this, each payload's size is drawn from `payloadBytes` up to it. */
+  maxPayloadBytes: v.optional(count),
+  /** Absent in a plan from release 0.2, which deletes nothing. */
+  deletePercent: v.optional(count),
 });
 
 export const roundSchema = v.object({

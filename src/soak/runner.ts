@@ -20,6 +20,9 @@ import { Schedule } from "./schedule.ts";
 import { Scope } from "./scope.ts";
 import { RunStatistics } from "./statistics.ts";
 
+/** A scope is also full when its payloads reach this many bytes for each job of `--max-jobs`. */
+const scopeBytesPerJob = 4096;
+
 export class Runner {
   readonly statistics: RunStatistics;
   /** Absent until the cluster has been started. */
@@ -169,10 +172,18 @@ export class Runner {
     return scope;
   }
 
-  /** Purges a scope that has `--max-jobs` and checked clean, which keeps each check short and the cluster small. */
+  #isScopeFull({ options: { maxJobs }, scope: { url } }: RunContext): boolean {
+    const { ackedInScope, bytesInScope, deletedInScope } = this.statistics.update();
+    const capacity = url.system.getScopeCapacity?.(url, bytesInScope / ackedInScope) ?? Infinity;
+    // Where the system limits a scope's size, three quarters stay free for the next round, whose payloads may differ.
+    const isNearCapacity = ackedInScope - deletedInScope > capacity / 4;
+    return isNearCapacity || ackedInScope >= maxJobs || bytesInScope >= maxJobs * scopeBytesPerJob;
+  }
+
+  /** Purges a scope that is full and checked clean, which keeps each check short and the cluster small. */
   async #purgeFullScope(context: RunContext, { outcomes, isHealthy }: Phases): Promise<void> {
     const isClean = isHealthy && outcomes.some(({ phase, status }) => phase === "check" && status === Status.ok);
-    if (!isClean || this.statistics.update().ackedInScope < context.options.maxJobs) return;
+    if (!isClean || !this.#isScopeFull(context)) return;
     const { scope } = context;
     if (await scope.purge(this.#signal)) context.purgedScopes.push(scope);
     await this.#stopScripts();

@@ -15,6 +15,11 @@ export interface Ack {
 export class RunStatistics implements Disposable {
   acked = 0;
   ackedInScope = 0;
+  /** The payloads of those jobs. Deleted ones count too, because a store may keep them until it compacts. */
+  bytesInScope = 0;
+  deletedInScope = 0;
+  /** The deletes that have no outcome or an unknown one, and so may yet be applied. */
+  uncertainDeletesInScope = 0;
   unknown = 0;
   badReplies = 0;
   lastAckAt = 0;
@@ -31,7 +36,7 @@ export class RunStatistics implements Disposable {
   followJournal(path: string): void {
     this.update()[Symbol.dispose]();
     this.#follower = new JournalFollower(path);
-    this.ackedInScope = 0;
+    this.ackedInScope = this.bytesInScope = this.deletedInScope = this.uncertainDeletesInScope = 0;
   }
 
   addAckListener(listener: (ack: Ack) => void): Disposable {
@@ -58,13 +63,17 @@ export class RunStatistics implements Disposable {
     return this;
   }
 
-  #countEntry({ id, outcome, kind, start, end, node }: Entry): void {
+  #countEntry({ id, outcome, kind, start, end, node, payloadBytes = 0 }: Entry): void {
     if (outcome === "unknown") this.unknown++;
     if (kind === "bad-reply") this.badReplies++;
+    if (outcome === "deleting") this.uncertainDeletesInScope++;
+    if (outcome === "deleted" || outcome === "delete-refused") this.uncertainDeletesInScope--;
+    if (outcome === "deleted") this.deletedInScope++;
     if (outcome !== "acked") return;
     const ackedAt = end - this.#clockStepMs;
     this.acked++;
     this.ackedInScope++;
+    this.bytesInScope += payloadBytes;
     this.lastAckAt = ackedAt;
     this.timeline.addAck(ackedAt, end - start);
     for (const listener of this.#listeners) listener({ id, sentAt: start - this.#clockStepMs, ackedAt, node });

@@ -152,6 +152,7 @@ const waitForHealth: Wait = async (waitContext, { ms }) => {
 const waits: Record<WaitStep["wait"], Wait> = {
   time: ({ context: { signal } }, { ms }) => sleep(ms, undefined, { signal }),
   jobs: waitForJobs,
+  idle: ({ workload }, { count, ms }) => workload.waitUntilIdle(count, ms),
   takeover: waitForTakeover,
   effect: waitForEffect,
   health: waitForHealth,

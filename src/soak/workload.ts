@@ -9,6 +9,8 @@ export interface Workload extends AsyncDisposable {
   beginSteps(): Promise<void>;
   /** Waits for `count` more jobs, or for `--jobs`. It throws a Failure with the status `unavailable` if none come. */
   waitForJobs(signal: AbortSignal, count?: number): Promise<unknown>;
+  /** Stops submitting until the next `waitForJobs` or the recovery. With `count`, exactly that many jobs come first. */
+  waitUntilIdle(count?: number, timeoutMs?: number): Promise<void>;
   /** Called after the last step, before the faults are reverted. With `isOutage`, every node is down. */
   endSteps(isOutage: boolean): Promise<void>;
   /** Runs the phases that show that the cluster serves again once the faults are reverted. */

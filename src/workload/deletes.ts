@@ -35,6 +35,13 @@ export class DeleteSchedule {
     this.#candidates = this.#candidates.filter((_, index) => index >= maxCandidates / 2 || index % 2 === 0);
   }
 
+  /** Takes back a job whose delete failed. */
+  restoreJob(job: Entry): void {
+    this.#liveCount++;
+    this.#dueHundredths += 100;
+    this.#candidates.push(job);
+  }
+
   /** Yields the jobs to delete after a submit, often none. One delete is always held back for `takeLastJobs`. */
   *takeBurst(): Generator<Entry> {
     const isBurst = this.#getRandom() < burstProbability;

@@ -68,6 +68,9 @@ export function parsePayloadRange(text: string, limitBytes = maxPayloadBytes): P
 
 export async function runLoad(client: Client, journal: JournalWriter, options: LoadOptions): Promise<LoadTotals> {
   const { count = Infinity, durationMs = Infinity, rate, payloadRange, deletePercent, getRandom, signal } = options;
+  const capacity = client.system.getScopeCapacity?.(client.url, payloadRange.maxBytes) ?? Infinity;
+  // Each request in flight may hold a job that the load cannot delete yet, or ever if its outcome is unknown.
+  const concurrency = Math.min(options.concurrency, Math.floor(capacity / 8) || 1);
   const latencyMicroseconds = createHistogram();
   const totals: LoadTotals = { acked: 0, refused: 0, unknown: 0, deleted: 0, seconds: 0, latencyMicroseconds };
   const startedAt = getActiveMs();
@@ -133,11 +136,9 @@ export async function runLoad(client: Client, journal: JournalWriter, options: L
     if (!signal.aborted) await sleep(client.system.pollIntervalMs);
   }
 
-  /** A load takes half of the free space of a bounded scope, which leaves room for the next load and for submits in flight. */
-  async function getMaxLiveJobs(): Promise<number | undefined> {
-    const capacity = client.system.getScopeCapacity?.(client.url, payloadRange.maxBytes);
-    return capacity && Math.max(0, capacity - options.concurrency - (await client.countJobs())) / 2;
-  }
+  /** A load takes half of the free space of a bounded scope, which leaves room for the next load. */
+  const getMaxLiveJobs = async (): Promise<number> =>
+    capacity === Infinity ? capacity : Math.max(0, capacity - concurrency - (await client.countJobs())) / 2;
 
   /** Asks the cluster, until it answers, whether it has a delete operation. */
   async function createDeleteSchedule(): Promise<DeleteSchedule | undefined> {
@@ -156,10 +157,12 @@ export async function runLoad(client: Client, journal: JournalWriter, options: L
   }
 
   /** Stops at the first failure, since the check cannot notice the loss of a job whose delete has an unknown outcome. */
-  async function deleteJobs(jobs: Iterable<Entry>): Promise<void> {
+  async function deleteJobs(schedule: DeleteSchedule, jobs: Iterable<Entry>): Promise<void> {
     for (const job of jobs) {
-      const outcome = await journal.deleteJob(client, job);
+      const { outcome, error } = await journal.deleteJob(client, job);
       scheduleFlush();
+      // A job that the cluster did not find is never tried again, since an unknown outcome would then hide its loss.
+      if (error) schedule.restoreJob(job);
       if (outcome !== "acked") return;
       totals.deleted++;
     }
@@ -196,7 +199,7 @@ export async function runLoad(client: Client, journal: JournalWriter, options: L
       lastAckAt = getActiveMs();
       refusedSince = undefined;
       schedule?.addJob(entry);
-      if (schedule) await deleteJobs(schedule.takeBurst());
+      if (schedule) await deleteJobs(schedule, schedule.takeBurst());
     }
   }
 
@@ -213,9 +216,9 @@ export async function runLoad(client: Client, journal: JournalWriter, options: L
   signal.addEventListener("abort", () => setTimeout(cancelRequests, drainTimeoutMs).unref());
   const schedule = await createDeleteSchedule().catch(recordFatalError);
   if (options.maxBacklog) void pollBacklog();
-  await Promise.all(Array.from({ length: options.concurrency }, () => runWorker(schedule).catch(recordFatalError)));
+  await Promise.all(Array.from({ length: concurrency }, () => runWorker(schedule).catch(recordFatalError)));
   if (schedule && !isFailing && !isCancelled && !fatalError)
-    await deleteJobs(schedule.takeLastJobs()).catch(recordFatalError);
+    await deleteJobs(schedule, schedule.takeLastJobs()).catch(recordFatalError);
   clearTimeout(flushTimer);
   if (fatalError) throw fatalError;
   journal.flush();

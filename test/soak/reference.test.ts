@@ -43,6 +43,7 @@ test.for([
   ["replay-on-failover", 6, /^INCONSISTENT .* lost=0 /, "duplicated"],
   ["refuse-after-commit", 6, /^INCONSISTENT .* lost=0 /, "unexpected"],
   ["restore-after-purge", 6, /^INCONSISTENT .* lost=0 /, "resurrected"],
+  ["restore-after-delete", 6, /^INCONSISTENT .* lost=0 /, "resurrected"],
   ["no-rejoin", 5, /^LIVENESS rounds=1 .* lost=0 /],
 ])("%s exits %i", async ([defect, code, summary, anomaly]) => {
   const sandbox = createSandbox({ ELECT_TIMEOUT_MS: "2500" });
@@ -56,7 +57,7 @@ test.for([
     anomaly ? 200 : 1500,
     "--out",
     "my run",
-    ...(anomaly === "resurrected" ? ["--max-jobs", 100] : []),
+    ...(defect === "restore-after-purge" ? ["--max-jobs", 100] : []),
   ]);
   expect([result.code, getLastLine(result), sandbox.listProcesses()]).toEqual([
     code,
@@ -74,11 +75,24 @@ test.for([
   const [, scope] = sandbox.read("my run/journal-1.tsv").match(/scope=(\S+)/);
   const url = (await sandbox.run(["cluster", "up", "--dir", "my run/cluster"])).out.trim();
   const listed = new Set((await sandbox.runScript("joblist", "--masters", `${url}/${scope}`)).out.match(/^\S+/gm));
+  const deleted = new Set(sandbox.read("my run/journal-1.tsv").match(/^\S+(?=\t(deleted|delete-unknown)\t)/gm));
   const absent = sandbox
     .read("my run/journal-1.tsv")
     .match(/^\S+(?=\tacked)/gm)
-    .filter((id) => !listed.has(id));
+    .filter((id) => !listed.has(id) && !deleted.has(id));
   expect(sandbox.read("my run/lost.txt").trim().split("\n")).toEqual(absent);
+});
+
+test("with every job deleted and payloads from a range, a soak passes, and starts a new scope by its bytes", async () => {
+  const sandbox = createSandbox();
+  const flags = ["--delete-percent", 100, "--payload-bytes", "30000-40000", "--max-jobs", 1000, "--rate", 300];
+  const result = await sandbox.run(["soak", "--rounds", 2, "--jobs", 60, ...flags, "--out", "out"]);
+  expect(getLastLine(result)).toMatch(/^PASS rounds=2 /);
+  const journal = sandbox.read("out/journal-1.tsv");
+  const sizes = [...journal.matchAll(/\tacked\t.*\t(\d+)\t[01]$/gm)].map(([, size]) => Number(size));
+  expect(sizes.length).toBeLessThan(1000);
+  expect([Math.min(...sizes), Math.max(...sizes)].map((size) => Math.round(size / 10_000))).toEqual([3, 4]);
+  expect(journal).toMatch(/\tdeleted\t.*\n# purging\n# purged\n$/);
 });
 
 test("the faults are applied in turn", async () => {
