@@ -152,7 +152,10 @@ const waitStepSchema = v.pipe(
     describeKeyIssue,
   ),
   v.check(({ wait, ms }) => wait !== "time" || ms !== undefined, "needs ms"),
-  v.check(({ wait, count }) => wait === "jobs" || wait === "idle" || count === undefined, "has a count, which only wait: jobs and wait: idle take"),
+  v.check(
+    ({ wait, count }) => wait === "jobs" || wait === "idle" || count === undefined,
+    "has a count, which only wait: jobs and wait: idle take",
+  ),
 );
 
 export type ActionStep = v.InferOutput<typeof actionStepSchema>;

@@ -2,7 +2,7 @@
 
 import { closeSync, fstatSync, ftruncateSync, openSync, writeFileSync } from "node:fs";
 import type { Submission } from "../client/backend.ts";
-import type { Client } from "../client/client.ts";
+import type { Client, DeleteResult } from "../client/client.ts";
 import { ClusterError } from "../client/errors.ts";
 import { getIdBlock, getListedIds } from "../client/ids.ts";
 import type { ClusterUrl } from "../client/url.ts";
@@ -75,25 +75,17 @@ export class JournalWriter {
   }
 
   /** Deletes a job that `submit` returned. The outcome reaches the file at the next `flush`. */
-  async deleteJob(client: Client, { id, position, payloadBytes }: Entry): Promise<Outcome> {
+  async deleteJob(client: Client, { id, position, payloadBytes }: Entry): Promise<DeleteResult> {
     const start = getEpochMs();
     // This line is written before the request is sent. Otherwise a SIGKILL in between would make the job seem lost.
     this.#bufferedEntries.push({ id, outcome: "deleting", start, end: start });
     this.flush();
-    const { outcome, node, isResent, error } = await client.deleteJob(id, position);
-    const kind = error?.kind ?? (outcome === "acked" ? undefined : "not-found");
-    const end = getEpochMs();
-    this.#bufferedEntries.push({
-      id,
-      outcome: deleteOutcomes[outcome],
-      start,
-      end,
-      kind,
-      node,
-      payloadBytes,
-      isResent,
-    });
-    return outcome;
+    const result = await client.deleteJob(id, position);
+    const { node, isResent, error } = result;
+    const outcome = deleteOutcomes[result.outcome];
+    const kind = error?.kind ?? (outcome === "deleted" ? undefined : "not-found");
+    this.#bufferedEntries.push({ id, outcome, start, end: getEpochMs(), kind, node, payloadBytes, isResent });
+    return result;
   }
 
   markDeletesUnsupported(): void {

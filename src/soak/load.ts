@@ -6,6 +6,7 @@ import { createChildError, type Result, requestExit, startSelf, stopChild, waitF
 import { getActiveMs, getEpochMs } from "../platform/clock.ts";
 import { Failure, Status } from "../platform/status.ts";
 import { rejectOnAbort, waitUntil } from "../platform/wait.ts";
+import { defaultPayloadBytes, maxPayloadBytes } from "../workload/load.ts";
 import { assertListFailsInOutage, primeAdapterList } from "./adapter-self-test.ts";
 import { checkJobs } from "./checks.ts";
 import { abortOnNodeExit, type RunContext, waitForPrimary, waitUntilHealthy } from "./context.ts";
@@ -13,7 +14,6 @@ import { ignoreUnavailable } from "./effects.ts";
 import { FailoverMeter } from "./failover.ts";
 import type { Phases } from "./phases.ts";
 import { deriveSeed, type PlannedRound, type PlanOptions } from "./plan.ts";
-import { defaultPayloadBytes, maxPayloadBytes } from "../workload/load.ts";
 import type { Workload } from "./workload.ts";
 
 const maxLoadedRejoinMs = 2000;
@@ -23,9 +23,16 @@ const maxBytesPerSecond = 20e6;
 function formatLoadFlags(options: PlanOptions, seed: number): string[] {
   const { concurrency, deletePercent, payloadBytes: minBytes = defaultPayloadBytes } = options;
   const maxBytes = options.maxPayloadBytes ?? minBytes;
-  const rateLimit = maxBytes > maxPayloadBytes ? Math.floor(maxBytesPerSecond / ((minBytes + maxBytes) / 2)) : undefined;
+  const rateLimit =
+    maxBytes > maxPayloadBytes ? Math.floor(maxBytesPerSecond / ((minBytes + maxBytes) / 2)) : undefined;
   const rate = options.rate ? Math.min(options.rate, rateLimit ?? Infinity) : rateLimit;
-  const flags = { concurrency, rate, "payload-bytes": `${minBytes}-${maxBytes}`, "delete-percent": deletePercent, seed };
+  const flags = {
+    concurrency,
+    rate,
+    "payload-bytes": `${minBytes}-${maxBytes}`,
+    "delete-percent": deletePercent,
+    seed,
+  };
   return Object.entries(flags).flatMap(([name, value]) => (value === undefined ? [] : [`--${name}`, String(value)]));
 }
 

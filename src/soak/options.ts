@@ -102,7 +102,9 @@ export function validateOptions(options: SoakOptions): void {
 /** No system takes a larger payload. The planner applies the limit of the one in use. */
 const largestPayloadBytes = 2 ** 20;
 
-export function parseNumericOptions(options: SoakOptions): Partial<Record<NumericOption | "durationMs" | "maxPayloadBytes", number>> {
+export function parseNumericOptions(
+  options: SoakOptions,
+): Partial<Record<NumericOption | "durationMs" | "maxPayloadBytes", number>> {
   const entries = Object.entries(numericOptions) as [NumericOption, { min: number; max?: number; hint: string }][];
   const values = entries.flatMap(([name, { min, max, hint }]): [string, number][] => {
     const label = `--${getFlagName(name)}${hint === "MS" ? ", in milliseconds," : ""}`;
