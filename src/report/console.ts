@@ -1,14 +1,13 @@
 /** A soak's stdout: one line for each round, a progress line at a terminal, and the summary as the last line. */
 
 import { join } from "node:path";
-import { isatty } from "node:tty";
 import { type ColorName, getColor } from "consola/utils";
 import { isFinding, type Phase, type Verdict } from "../checker/verdict.ts";
 import { log } from "../platform/log.ts";
-import { writeStdout } from "../platform/output.ts";
 import { wrapForTerminal } from "../platform/terminal.ts";
 import { escapeLine } from "../platform/text.ts";
 import { describeCause, findDecidingRound, formatReplayCommand } from "./cause.ts";
+import { ConsoleWriter } from "./console-writer.ts";
 import { formatExplanationLines } from "./explanation.ts";
 import { formatCount, formatCrashPoint, formatDuration, formatRoundFault, formatRoundTitle } from "./format.ts";
 import type { RoundResult, RunResult } from "./result.ts";
@@ -47,8 +46,6 @@ const phaseDescriptions: Record<Phase, string> = {
   recount: "counting",
   soak: "starting",
 };
-
-const eraseLine = "\r\x1b[K";
 
 function formatFaultTable(result: RunResult): string[] {
   const summaries = summarizeFaults(result);
@@ -95,32 +92,28 @@ export function formatConsoleLine(line: string, { advice }: RunResult): string {
 }
 
 export class ConsoleReporter {
-  readonly #isSilent: boolean;
-  readonly #isTerminal = isatty(1);
-  /** `crash-point` counts as one round until it has run, and then as one for each crash at each site. */
-  #isCrashPointPending = false;
-  #progressTimer?: ReturnType<typeof setInterval>;
-  #pendingWrites: Promise<void> = Promise.resolve();
+  readonly #writer: ConsoleWriter;
+  /** A crash point counts as one round until its sites are known, and then as one for each crash at each site. */
+  readonly #pendingCrashFaults = new Set<string>();
+  #progress?: Disposable;
 
   constructor({ isSilent = false }: { isSilent?: boolean } = {}) {
-    this.#isSilent = isSilent;
+    this.#writer = new ConsoleWriter(isSilent);
   }
 
   showStart({ cluster, faults, seed, outputDirectory }: RunResult): void {
     const defect = cluster.settings.defect ? ` with ${cluster.settings.defect}` : "";
     const target = cluster.driver === "reference" ? `a private reference cluster${defect}` : cluster.name;
     const line = `soaking ${target}: faults=${faults} seed=${seed} out=${outputDirectory}`;
-    this.#writeLine(wrapForTerminal(escapeLine(line)));
-    this.#isCrashPointPending = faults.includes("crash-point");
+    this.#writer.writeLines([wrapForTerminal(escapeLine(line))]);
+    for (const name of ["crash-point", "recovery-crash"]) if (faults.includes(name)) this.#pendingCrashFaults.add(name);
   }
 
   /** Redraws one line at a terminal until `showResult`. */
   showProgress(getProgress: () => Promise<Progress>): void {
-    if (!this.#isTerminal || this.#isSilent) return;
     let [previousActivity, phaseStartedAt] = ["", 0];
-    this.#progressTimer = setInterval(async () => {
+    this.#progress = this.#writer.showProgress(async () => {
       const { roundNumber, roundCount, remainingMs, fault, phase, awaited, acked } = await getProgress();
-      if (!this.#progressTimer) return;
       const isClosingRestart = roundCount !== undefined && roundNumber > roundCount;
       const title = isClosingRestart
         ? "closing restart"
@@ -129,9 +122,8 @@ export class ConsoleReporter {
       if (activity !== previousActivity) [previousActivity, phaseStartedAt] = [activity, performance.now()];
       const seconds = Math.round((performance.now() - phaseStartedAt) / 1000);
       const remaining = remainingMs > 0 ? `, ${formatDuration(remainingMs)} to go` : "";
-      // With wrapping switched off, the line can be erased on a terminal of any width.
-      this.#write(`${eraseLine}\x1b[?7l${escapeLine(activity)} (${seconds} s), ${acked} acked${remaining}\x1b[?7h`);
-    }, 100).unref();
+      return `${activity} (${seconds} s), ${acked} acked${remaining}`;
+    });
   }
 
   showRound(round: RoundResult, roundCount?: number): void {
@@ -139,40 +131,30 @@ export class ConsoleReporter {
     const heading = escapeLine(`${formatRoundTitle(round)}: ${formatRoundFault(round)}${formatCrashPoint(round)}`);
     const outcome = verdict === "PASS" ? (round.isSkipped ? "skipped" : "ok") : verdict;
     const failover = failoverMs === undefined ? "" : ` failover=${Math.round(failoverMs)}ms`;
-    const remainingCount = roundCount === undefined || !this.#isTerminal ? 0 : roundCount - round.number;
-    if (round.fault === "crash-point") this.#isCrashPointPending = false;
+    const remainingCount = roundCount === undefined || !this.#writer.isTerminal ? 0 : roundCount - round.number;
+    this.#pendingCrashFaults.delete(round.fault);
     const remaining =
       remainingCount > 0 && verdict === "PASS" && !round.isClosingRestart
-        ? ` (${remainingCount}${this.#isCrashPointPending ? "+" : ""} to go)`
+        ? ` (${remainingCount}${this.#pendingCrashFaults.size > 0 ? "+" : ""} to go)`
         : "";
     const lines = [
       `${heading}: ${this.#colorize(verdict, outcome)} acked=${acked} checked=${checked}${failover}${remaining}`,
       ...[round.reason, ...round.notes].filter(Boolean).map((remark) => `  ${escapeLine(remark)}`),
     ];
-    for (const line of lines) this.#writeLine(wrapForTerminal(line));
+    this.#writer.writeLines(lines.map((line) => wrapForTerminal(line)));
   }
 
   async showResult(result: RunResult, { hasReport }: { hasReport: boolean }): Promise<void> {
-    clearInterval(this.#progressTimer);
-    this.#progressTimer = undefined;
-    for (const line of formatResultLines(result, hasReport)) this.#writeLine(formatConsoleLine(line, result));
-    await this.#pendingWrites;
+    this.#progress?.[Symbol.dispose]();
+    this.#writer.writeLines(formatResultLines(result, hasReport).map((line) => formatConsoleLine(line, result)));
+    await this.#writer.flush();
     // If stdout is redirected, the user may see only stderr, so the reason for an ERROR goes there too.
-    if (result.verdict === "ERROR" && !this.#isTerminal) log.error(escapeLine(result.reason));
-    this.#writeLine(this.#colorize(result.verdict, formatSummary(result)));
-    await this.#pendingWrites;
+    if (result.verdict === "ERROR" && !this.#writer.isTerminal) log.error(escapeLine(result.reason));
+    this.#writer.writeLines([this.#colorize(result.verdict, formatSummary(result))]);
+    await this.#writer.flush();
   }
 
   #colorize(verdict: Verdict, text: string): string {
-    return this.#isTerminal ? getColor(verdictColors[verdict])(text) : text;
-  }
-
-  #writeLine(text: string): void {
-    this.#write(`${this.#isTerminal ? eraseLine : ""}${text}\n`);
-  }
-
-  /** A closed terminal or pipe must not stop the soak from reverting its fault, and the exit code still has the verdict. */
-  #write(text: string): void {
-    if (!this.#isSilent) this.#pendingWrites = this.#pendingWrites.then(() => writeStdout(text, "")).catch(() => {});
+    return this.#writer.isTerminal ? getColor(verdictColors[verdict])(text) : text;
   }
 }

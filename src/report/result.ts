@@ -35,6 +35,8 @@ const round = v.object({
   nodes: nodeNumbers,
   /** The primary when the fault was injected. */
   primary: v.optional(nodeNumber),
+  /** The nodes whose exit ended a wait for the cluster. */
+  exitedNodes: v.optional(nodeNumbers),
   verdict,
   /** Empty for a PASS. */
   reason: message,

@@ -37,7 +37,7 @@ export const savedEventSchema = v.variant("type", [
 
 export type SavedEvent = v.InferOutput<typeof savedEventSchema>;
 
-export type Measurement = Pick<RoundResult, "submitRate" | "failoverMs" | "takeoverMs" | "primary"> & {
+export type Measurement = Pick<RoundResult, "submitRate" | "failoverMs" | "takeoverMs" | "primary" | "exitedNodes"> & {
   acked?: number;
 };
 

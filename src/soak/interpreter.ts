@@ -1,6 +1,7 @@
 /** Runs the steps of a round. It resolves each target among the nodes that are in a valid state for the action. */
 
 import { setTimeout as sleep } from "node:timers/promises";
+import { formatNoPrimary } from "../client/health.ts";
 import type { ClusterNode } from "../cluster/cluster.ts";
 import type { Roles } from "../faults/state.ts";
 import { type ActionStep, actionRules, describeStep, isActionStep, type Step } from "../faults/step.ts";
@@ -81,7 +82,7 @@ export class Interpreter {
     if (degraded)
       throw new Failure(Status.unavailable, `node ${degraded.number} is ${degraded.role}, so nothing was injected`);
     const primary = nodes.find(({ role }) => role === "primary");
-    if (!primary) throw new Failure(Status.unavailable, "every node is a follower, so nothing was injected");
+    if (!primary) throw new Failure(Status.unavailable, `${formatNoPrimary(nodes)}, so nothing was injected`);
     context.output.writeEvent({ type: "measurement", primary: primary.number });
     await context.cluster.markLogs?.();
     await this.workload.beginSteps();

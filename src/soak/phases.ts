@@ -3,7 +3,7 @@
 import { computeRoundVerdict, isHealthy, type Phase, type PhaseOutcome, type Verdict } from "../checker/verdict.ts";
 import { getErrorMessage, getStatus, Status } from "../platform/status.ts";
 import { formatExcerpt } from "../platform/text.ts";
-import type { RunContext } from "./context.ts";
+import { NodeExitError, type RunContext } from "./context.ts";
 import { restartExitedNodes } from "./health.ts";
 
 export const createFailedOutcome = (phase: Phase, error: unknown): PhaseOutcome => ({
@@ -46,6 +46,8 @@ export class Phases {
     } catch (error) {
       // A wait that was interrupted has shown nothing about the cluster.
       if (phase !== "revert") signal.throwIfAborted();
+      if (error instanceof NodeExitError)
+        output.writeEvent({ type: "measurement", exitedNodes: error.exits.flatMap(({ node }) => node ?? []) });
       this.record(createFailedOutcome(phase, error));
       return false;
     }

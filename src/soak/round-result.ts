@@ -63,6 +63,7 @@ export function buildRoundResult(events: TimedEvent[]): RoundResult {
   const { site, crash } = findCrashStep(round.steps) ?? {};
   const {
     primary,
+    exitedNodes,
     submitRate,
     failoverMs,
     takeoverMs,
@@ -78,6 +79,7 @@ export function buildRoundResult(events: TimedEvent[]): RoundResult {
     crashPoint: site && crash ? { site, crash } : undefined,
     nodes: [...new Set(actions.flatMap(({ nodes }) => nodes))].sort(),
     primary,
+    exitedNodes,
     verdict,
     reason,
     isSkipped: skipReason ? true : undefined,

@@ -33,7 +33,7 @@ export interface SoakResult {
   result: RunResult;
 }
 
-function writeReports(output: OutputDirectory, builtResult: RunResult): RunResult {
+export function writeReports(output: OutputDirectory, builtResult: RunResult): RunResult {
   const json = JSON.stringify(builtResult);
   // It is parsed again, so that the reports can show nothing that the file does not hold.
   const result: RunResult = JSON.parse(json);
