@@ -1,15 +1,18 @@
 /** The actions that the command line and the MCP server share. */
 
 import { randomBytes } from "node:crypto";
-import { statSync } from "node:fs";
+import { existsSync, realpathSync, statSync } from "node:fs";
+import { isAlive, signalProcess } from "../platform/processes.ts";
 import { createUsageError } from "../platform/status.ts";
 import { escapeLine } from "../platform/text.ts";
-import { findCaller } from "./caller.ts";
+import { findCaller } from "./agents.ts";
 import { type Config, readConfig } from "./config.ts";
-import { checkConfirm, checkOwner, createRefusal } from "./decision.ts";
+import { checkConfirm, checkOwner, createRefusal, isSamePane } from "./decision.ts";
 import { readHookCounts } from "./hooks.ts";
+import { progressBeforeClear, readHandover, startWorker } from "./roll.ts";
+import { parseScreen } from "./screen.ts";
 import { isInProgress, loadRollover, loadRollovers, type Rollover, runWithLock, saveRollover } from "./state.ts";
-import { readHandover, startWorker } from "./worker.ts";
+import { createTmuxPane } from "./tmux.ts";
 
 export const actions = ["open", "confirm", "cancel", "status"] as const;
 
@@ -23,8 +26,17 @@ interface ActionRequest {
 
 const maxArgumentLength = 1000;
 
+function checkHandoverIsFree(path: string, callerPane: Rollover["pane"]): void {
+  const resolveLinks = (link: string): string => (existsSync(link) ? realpathSync(link) : link);
+  for (const { pane, handoverPath } of loadRollovers().filter(isInProgress)) {
+    if (!isAlive(pane) || isSamePane(pane, callerPane) || resolveLinks(handoverPath) !== resolveLinks(path)) continue;
+    throw createRefusal("HANDOVER_IN_USE", `the roll of pane ${pane.id} is using ${path}; do not write it yet`);
+  }
+}
+
 function openRollover(reason: string, { handoverPath }: Config): string {
   const { pane } = findCaller();
+  checkHandoverIsFree(handoverPath, pane);
   const token = randomBytes(8).toString("hex");
   const modifiedAtOpen = statSync(handoverPath, { throwIfNoEntry: false })?.mtimeMs;
   saveRollover({ version: 1, token, state: "OPEN", reason, pane, openedAt: Date.now(), handoverPath, modifiedAtOpen });
@@ -43,30 +55,43 @@ async function confirmRollover(token: string, config: Config, operatorConfirmed:
       rollingPanes: loadRollovers().flatMap((other) => (isInProgress(other) ? other.pane : [])),
       nowMs: Date.now(),
     });
+    checkHandoverIsFree(rollover.handoverPath, pane);
+    const screen = parseScreen(createTmuxPane(pane, () => true).captureScreen().capture).content;
     const bootstrapText =
       config.bootstrapText ?? `You are taking over as the lead: read ${rollover.handoverPath} and carry on from there.`;
     saveRollover({
       ...rollover,
       state: "SCHEDULED",
-      detail: "nothing was sent",
+      detail: progressBeforeClear.nothingSent,
       plan: { ...config, bootstrapText },
       agent,
       hookCounts: readHookCounts(agent ?? pane),
+      snapshot: { screen, handover: readHandover(rollover.handoverPath)?.text ?? "" },
       worker: startWorker(token),
     });
   });
   return "scheduled";
 }
 
+/** The worker records its progress under the same lock before it presses Enter, so a cancelled roll never clears. */
 async function cancelRollover(token: string): Promise<string> {
   const { pane } = findCaller();
-  await runWithLock(() => saveRollover({ ...checkOwner(loadRollover(token), pane), state: "CANCELLED" }));
+  await runWithLock(() => {
+    const stored = loadRollover(token);
+    const isBeforeClear = Object.values(progressBeforeClear).some((progress) => stored?.detail?.startsWith(progress));
+    const rollover = checkOwner(
+      stored,
+      pane,
+      stored?.state === "OPEN" || (isBeforeClear && stored?.state !== "CANCELLED"),
+    );
+    if (rollover.worker) signalProcess(rollover.worker, "SIGKILL");
+    saveRollover({ ...rollover, state: "CANCELLED", snapshot: undefined });
+  });
   return "cancelled";
 }
 
 function formatStatus(loaded: Rollover | undefined): string[] {
-  if (!loaded)
-    throw createRefusal("UNKNOWN_TOKEN", "this token was never opened; rollover status alone lists them all");
+  if (!loaded) throw createRefusal("UNKNOWN_TOKEN", "this token was never opened; omit it to list all tokens");
   const isRunning = isInProgress(loaded);
   // The worker may have saved its result and exited since the file was read.
   const { state, token, pane, openedAt, reason, detail } = isRunning ? loaded : (loadRollover(loaded.token) ?? loaded);
@@ -93,7 +118,7 @@ export async function runAction({ action, argument, operatorConfirmed, configPat
   }
   if (action === "open") return [openRollover(value, requireConfig(configPath))];
   if (action === "confirm") return [await confirmRollover(token, requireConfig(configPath), operatorConfirmed)];
-  // These need no configuration, but still report an invalid one.
+  // `cancel` and `status` need no configuration, but they still report an invalid one.
   readConfig(configPath);
   if (action === "cancel") return [await cancelRollover(token)];
   return (argument === undefined ? loadRollovers() : [loadRollover(token)]).flatMap(formatStatus);

@@ -6,7 +6,7 @@ import { parseChoice } from "../platform/values.ts";
 import { actions, runAction } from "./actions.ts";
 import { runDoctor } from "./doctor.ts";
 import { recordHookEvent } from "./hooks.ts";
-import { runWorker } from "./worker.ts";
+import { runWorker } from "./roll.ts";
 
 export const rolloverCommand = defineCommand({
   meta: { name: "xce_test rollover", description: "Replace a lead agent in its own tmux pane, after a handover" },

@@ -27,7 +27,7 @@ const textSchema = v.pipe(
   v.string("must be text; put it in single quotes"),
   v.regex(/\S/, "must not be blank"),
   v.maxLength(16_000, "must be at most 16000 characters"),
-  // An escape could end the paste early, and what follows it would then be keys.
+  // An escape character could end the bracketed paste early, and the agent would read the rest as keys.
   v.regex(/^[\P{Cc}\t\n\r]*$/u, "must not hold control characters, other than tabs and line breaks"),
 );
 
@@ -76,7 +76,7 @@ function formatYamlError({ code, pos }: YAMLError, source: string): string {
   return `line ${line}${key ? ` (${key})` : ""} is not valid YAML (${code}); ${remedy}`;
 }
 
-/** The block's keys and values, in order. Only its own aliases are followed, so an error in another key is ignored. */
+/** Returns the leadRollover block's entries. A bad YAML alias outside the block is never resolved, so it is no error. */
 function findBlock(source: string): [string, unknown][] | undefined {
   const document: Document = parseDocument(source, { merge: true, uniqueKeys: false, logLevel: "error" });
   if (document.errors[0]) throw new Error(formatYamlError(document.errors[0], source));
@@ -85,7 +85,7 @@ function findBlock(source: string): [string, unknown][] | undefined {
   if (duplicate) throw new Error("leadRollover is given twice; keep one");
   if (!isNode(block?.value)) return block && [];
   const { value: node } = block;
-  // A value that starts with "!" loses its first word to YAML, with only a warning.
+  // YAML reads the first word of a value that starts with "!" as a tag, and drops it with only a warning.
   const warning = document.warnings.find(({ pos }) => node.range && pos[0] >= node.range[0] && pos[0] < node.range[1]);
   if (warning) throw new Error(formatYamlError(warning, source));
   const values = node.toJS(document) ?? {};

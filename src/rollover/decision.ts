@@ -1,4 +1,4 @@
-/** Decides whether a call is allowed. The pane, the time and the files are parameters. */
+/** Decides whether a call is allowed. It does no I/O: the caller's pane, the time and the files are parameters. */
 
 import { Failure, Status } from "../platform/status.ts";
 import type { Config } from "./config.ts";
@@ -13,14 +13,15 @@ type RefusalName =
   | "HANDOVER_MISSING"
   | "HANDOVER_EMPTY"
   | "HANDOVER_STALE"
-  | "ROLL_UNDER_WAY";
+  | "ROLL_UNDER_WAY"
+  | "HANDOVER_IN_USE";
 
 export const createRefusal = (name: RefusalName, message: string): Failure =>
   new Failure(Status.failed, `${name}: ${message}`);
 
 export interface Handover {
   modifiedAtMs: number;
-  isBlank: boolean;
+  text: string;
 }
 
 interface ConfirmContext {
@@ -31,18 +32,19 @@ interface ConfirmContext {
   readHandover: (path: string) => Handover | undefined;
   /** The panes that are being rolled. */
   rollingPanes: PaneIdentity[];
-  /** The wall clock, because a monotonic one stops while a laptop sleeps. */
+  /** The time by the wall clock, because a monotonic clock stops while a laptop sleeps. */
   nowMs: number;
 }
 
 /** File times come from a coarser clock, so a write just after `open` can be dated just before it. */
 const fileClockLagMs = 1000;
 
-const isSamePane = (a: PaneIdentity, b: PaneIdentity): boolean =>
+export const isSamePane = (a: PaneIdentity, b: PaneIdentity): boolean =>
   (["socket", "server", "id", "pid", "started"] as const).every((key) => a[key] === b[key]);
 
-export function checkOwner(rollover: Rollover | undefined, callerPane: PaneIdentity): Rollover {
-  if (rollover?.state !== "OPEN") {
+/** Returns `rollover` if the caller opened it and its state allows the call, and otherwise throws a refusal. */
+export function checkOwner(rollover: Rollover | undefined, callerPane: PaneIdentity, isAllowed: boolean): Rollover {
+  if (!rollover || !isAllowed) {
     const reason = rollover ? `is no longer open (${rollover.state})` : "was never opened";
     throw createRefusal("UNKNOWN_TOKEN", `this token ${reason}; get a new one from rollover open`);
   }
@@ -50,23 +52,20 @@ export function checkOwner(rollover: Rollover | undefined, callerPane: PaneIdent
   throw createRefusal("NOT_YOUR_ROLLOVER", "another pane opened this token; get your own from rollover open");
 }
 
-export function checkHandover(path: string, handover: Handover | undefined): Handover {
-  if (!handover) throw createRefusal("HANDOVER_MISSING", `there is no file ${path}; write the handover there`);
-  if (handover.isBlank) throw createRefusal("HANDOVER_EMPTY", `${path} is blank; write the handover there`);
-  return handover;
-}
-
 /** Returns the rollover that may proceed, or throws the first refusal that applies. */
 export function checkConfirm(context: ConfirmContext): Rollover {
   const { callerPane, nowMs } = context;
   const { requireOperatorConfirm, maxDocAgeSeconds } = context.config;
-  const rollover = checkOwner(context.rollover, callerPane);
+  const rollover = checkOwner(context.rollover, callerPane, context.rollover?.state === "OPEN");
   if (requireOperatorConfirm && !context.operatorConfirmed) {
     const remedy = "ask the operator, and if they agree, add --operator-confirmed (in MCP, operatorConfirmed)";
     throw createRefusal("OPERATOR_NOT_CONFIRMED", remedy);
   }
   const path = rollover.handoverPath;
-  const { modifiedAtMs } = checkHandover(path, context.readHandover(path));
+  const handover = context.readHandover(path);
+  if (!handover) throw createRefusal("HANDOVER_MISSING", `there is no file ${path}; write the handover there`);
+  const { modifiedAtMs, text } = handover;
+  if (text.trim() === "") throw createRefusal("HANDOVER_EMPTY", `${path} is blank; write the handover there`);
   if (modifiedAtMs === rollover.modifiedAtOpen || modifiedAtMs < rollover.openedAt - fileClockLagMs) {
     throw createRefusal("HANDOVER_STALE", `${path} has not changed since rollover open; update it`);
   }

@@ -1,4 +1,4 @@
-/** A stdio MCP server. The pane is that of this process's ancestors, never an argument. */
+/** An MCP server on stdio. It finds its pane from its ancestor processes, so the tool takes no pane argument. */
 
 import { finished } from "node:stream/promises";
 import { McpServer } from "@modelcontextprotocol/server";
@@ -13,7 +13,7 @@ import { loadRollover } from "./state.ts";
 const description =
   "Replaces you, the lead agent, with a fresh context in the same tmux pane. Call open, write the handover file that " +
   "it names, call confirm with the token, and end your turn. Your context is then cleared, which cannot be undone. " +
-  "cancel withdraws an open token, and status reports on one token or on all.";
+  "cancel stops a roll that has not yet cleared, and status reports on one token or on all.";
 
 const inputSchema = z.strictObject({
   action: z.enum(actions),

@@ -18,7 +18,7 @@ const noNormalModeBelow = /(?![\s\S]*\bNORMAL(?: ·|\]| --|$))/;
 const promptLine =
   /[│ ]*(?:[>*❯›]|[>*] +(?:Type your message or @path\/to\/file|Press 'Esc' for NORMAL mode\.))[│ ]*\n/;
 
-/** Claude Code, Gemini CLI and, in some colour modes, Codex: a rule on each side, and status lines below. */
+/** Claude Code, and Gemini CLI and Codex in some colour modes, draw a rule above and below, and then status lines. */
 const ruledPrompt = matchSequence(
   /^ *╭?[─▄]{3}.*\n/,
   promptLine,
@@ -27,16 +27,19 @@ const ruledPrompt = matchSequence(
   endOfScreen,
 );
 
-/** Gemini CLI in some colour modes: a rule, a status line, blank padding, and a footer. A draft is indented by 3. */
+/**
+ * In other colour modes, Gemini CLI draws a rule, status lines, the prompt between blank lines, and a footer. Under 80
+ * columns, each status item has its own line. The later lines of a draft are indented by 3 spaces.
+ */
 const paddedPrompt = matchSequence(
-  /^─{3}.*\n(?:.*\S.*\n){1,2} *\n(?= [>*])/,
+  /^─{3}.*\n(?:[^─\n]*\n){1,8} *\n(?= [>*])/,
   promptLine,
   noNormalModeBelow,
   / *\n(?! {3}\S).*\S.*(?:\n.*\S.*){0,3}/,
   endOfScreen,
 );
 
-/** Codex without rules: only the footer, of one to three lines, shows where the prompt ends. */
+/** When Codex draws no rules, only its footer of one to three lines shows where the prompt ends. */
 const unframedPrompt = matchSequence(
   /^› *\n *\n/,
   noNormalModeBelow,
@@ -44,7 +47,7 @@ const unframedPrompt = matchSequence(
   endOfScreen,
 );
 
-/** OpenCode: a left border along one input line, its padding and the model's name. A menu has a right border too. */
+/** OpenCode draws a left border along the input line, its padding and the model's name. Menus have both borders. */
 const borderedPrompt = matchSequence(
   /(?<!^ *┃(?:.*[^┃ \n])? *\n)/,
   /^ *┃\n *┃(?: {2}Ask anything… ".*")?\n *┃\n *┃ {2}(?!Shell\b)\S.*\n/,
@@ -70,3 +73,19 @@ export const defaultPatterns: Patterns = {
     /describe a task for a new session/,
   ),
 };
+
+/** Matches what the user's actions leave in a conversation: a message, an interruption, or the answer to a dialog. */
+export const userActionPattern = joinAlternatives(
+  /^ ?[❯›>] \S.*|^ *↳ \S.*/,
+  /(?:\bInterrupted ·|^■ Conversation interrupted|^ℹ +Request cancelled).*/,
+  /(?:User (?:answered|declined|rejected)|^✗ You |^• Questions \d).*/,
+  // OpenCode draws the same border along a tool's output, which starts with a symbol and never follows a turn's footer.
+  /(?<=^\n *┃\n) *┃ {2}(?![$#←\u2800-\u28ff])\S.*|(?<=▣.*\n\n *┃\n).+|┃ +(?:QUEUED|# Questions)/,
+);
+
+/** OpenCode ends a turn with a footer, which has no duration if the turn was interrupted or a permission was rejected. */
+export const unfinishedTurnPattern = /^ +▣ (?![\s\S]*▣)(?![^┃]*·\s+\d[\d.]*(?:ms|[smh])\b)/m;
+
+/** The labels that the four agents show in the prompt instead of a long pasted text. */
+export const pasteLabelPattern =
+  /\[Pasted (?:text #\d+(?: \+\d+ lines?)?|Content \d+ chars|Text: \d+ (?:lines|chars)|~\d+ lines)\]/g;

@@ -1,4 +1,4 @@
-/** One file per token, in a directory that only the user can read. */
+/** Stores each rollover as a JSON file named after its token, in a directory that only the user can read. */
 
 import * as fs from "node:fs";
 import { homedir } from "node:os";
@@ -19,8 +19,8 @@ const planSchema = v.object({
   blockedPattern: v.string(),
 });
 
-/** How often each installed hook had run. */
-const hookCountsSchema = v.object({ turnEnd: v.optional(v.number()), clear: v.optional(v.number()) });
+const countSchema = v.optional(v.number());
+const hookCountsSchema = v.object({ prompt: countSchema, turnEnd: countSchema, clear: countSchema });
 const evidenceSchema = v.picklist(["hook", "screen"]);
 
 const schema = v.object({
@@ -33,17 +33,20 @@ const schema = v.object({
   openedAt: v.number(),
   handoverPath: v.string(),
   modifiedAtOpen: v.optional(v.number()),
-  // `confirm` adds these.
+  // `confirm` adds these fields.
   plan: v.optional(planSchema),
   agent: v.optional(processSchema),
   worker: v.optional(processSchema),
   hookCounts: v.optional(hookCountsSchema),
-  // A completed roll adds this.
+  // The worker removes this field from the file as soon as it has read it.
+  snapshot: v.optional(v.object({ screen: v.string(), handover: v.string() })),
+  // A completed roll adds this field.
   evidence: v.optional(v.object({ turnEnd: evidenceSchema, clear: evidenceSchema })),
 });
 
-export type ProcessIdentity = v.InferOutput<typeof processSchema>;
-/** Pane ids are reused, so this also holds the server and the pane's process. */
+/** How many times each hook had run at `confirm`. A hook that had never run has no count. */
+export type HookCounts = v.InferOutput<typeof hookCountsSchema>;
+/** tmux reuses pane ids, so an identity also includes the server and the pane's process. */
 export type PaneIdentity = v.InferOutput<typeof paneSchema>;
 /** The settings as `confirm` saw them. A later edit does not change a roll in progress. */
 export type Plan = v.InferOutput<typeof planSchema>;
@@ -66,7 +69,7 @@ export function loadRollover(token: string): Rollover | undefined {
   throw new Error(`${path} is not a version 1 state file; use the xce_test that wrote it, or delete it`);
 }
 
-/** Oldest first. */
+/** Returns every stored rollover, the oldest first. */
 export const loadRollovers = (): Rollover[] =>
   (fs.existsSync(getStateDirectory()) ? fs.readdirSync(getStateDirectory()) : [])
     .flatMap((name) => loadRollover(name.replace(/\.json$/, "")) ?? [])
@@ -82,14 +85,14 @@ export function saveRollover(rollover: Rollover): void {
 export const isInProgress = ({ state, worker }: Rollover): boolean =>
   state === "SCHEDULED" && !!worker && isAlive(worker);
 
-/** Runs `work` under a lock. Each process creates a file and then checks for others, so a dead one holds no lock. */
+/** Runs `work` under a lock. The lock file names its process, so a process that has died holds no lock. */
 export async function runWithLock<Result>(work: () => Result): Promise<Result> {
   createStateDirectory();
   const directory = getStateDirectory();
   const ownName = `${process.pid}-${inspectProcess(process.pid)?.started}.lock`;
   const isOtherLock = (name: string): boolean => name !== ownName && name.endsWith(".lock") && isOwnerAlive(name);
   let result: Result | undefined;
-  // It is synchronous, because concurrent calls in one MCP server share a lock file.
+  // This function must be synchronous, because concurrent calls in one MCP server have the same lock file.
   function tryWork(): boolean {
     fs.writeFileSync(join(directory, ownName), "");
     try {

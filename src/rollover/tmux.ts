@@ -2,15 +2,25 @@
 
 import { spawnSync } from "node:child_process";
 import { formatExcerpt } from "../platform/text.ts";
-import type { Pane } from "./roll.ts";
 import type { PaneIdentity } from "./state.ts";
 
 export type TmuxPane = Omit<PaneIdentity, "started">;
 
+/** Each method throws when the pane has closed or its agent has exited. */
+export interface Pane {
+  /** Returns the screen with its styles. `noInputReason` is set if keys would not reach the agent. */
+  captureScreen(): { capture: string; noInputReason?: string };
+  /** Returns false if the program is known to treat a paste as separate keys. */
+  acceptsPaste(): boolean;
+  typeText(text: string): void;
+  pasteText(text: string): void;
+  pressEnter(): void;
+}
+
 /** Runs `commands` in one call, and returns their output. */
 function runTmux(socket: string, commands: string[][], input = ""): string {
   const args = commands.flatMap((command) => [";", ...command]).slice(1);
-  // Without -u, tmux replaces all but ASCII when the locale is not UTF-8.
+  // Without -u, tmux replaces every non-ASCII character when the locale is not UTF-8.
   const { error, status, stdout, stderr } = spawnSync("tmux", ["-u", "-S", socket, ...args], {
     input,
     encoding: "utf8",
@@ -24,7 +34,7 @@ function runTmux(socket: string, commands: string[][], input = ""): string {
 
 const identityFormat = "#{pid}@#{start_time} #{pane_id} #{pane_pid} #{pane_dead}";
 
-/** The live panes. A dead one keeps the pid that it had, which may now be another process's. */
+/** Returns the live panes. A dead pane is omitted, because the pid that it reports may now belong to another process. */
 export const listPanes = (socket: string): TmuxPane[] =>
   runTmux(socket, [["list-panes", "-a", "-F", identityFormat]])
     .split("\n")
@@ -45,7 +55,7 @@ export function createTmuxPane({ socket, server, id, pid }: TmuxPane, isAgentRun
   function sendText(text: string, flags: string): void {
     checkAgent();
     const buffer = `xce-test-${process.pid}`;
-    // The server tests this as it pastes, so the pane cannot change in between.
+    // The tmux server tests this condition and pastes in one step, so the pane cannot change between the two.
     const readyCondition = `#{==:${identityFormat} #{pane_in_mode} #{pane_input_off},${identity} 0 0}`;
     const paste = `paste-buffer -d ${flags} -b ${buffer} -t ${id} ; display-message -p sent`;
     const commands = [
@@ -70,7 +80,7 @@ export function createTmuxPane({ socket, server, id, pid }: TmuxPane, isAgentRun
     },
     acceptsPaste() {
       const [flag, tty = ""] = runTmux(socket, [buildDisplayCommand("#{bracket_paste_flag}\n#{pane_tty}")]).split("\n");
-      // Before 3.7 tmux has no such flag, but a terminal in line mode is sure to split the text.
+      // tmux before 3.7 has no bracket_paste_flag. A terminal in line mode (icanon) always splits the text into lines.
       return flag !== "0" && /\s-icanon\b/.test(spawnSync("stty", ["-a", "-F", tty], { encoding: "utf8" }).stdout);
     },
     typeText: (text) => sendText(text, "-r"),

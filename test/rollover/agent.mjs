@@ -15,7 +15,8 @@ let mode = "idle";
 let isNormalMode = false;
 
 function drawScreen() {
-  const inputText = input.replaceAll("\n", "\r\n  ") || "\x1b[7mT\x1b[0;2mry something\x1b[0m";
+  const shownInput = input.length > 800 ? "[Pasted text #1]" : input;
+  const inputText = shownInput.replaceAll("\n", "\r\n  ") || "\x1b[7mT\x1b[0;2mry something\x1b[0m";
   const prompt = [rule, `❯\u00a0${inputText}`, rule, "  ? for shortcuts"];
   const bottomLines = {
     idle: prompt,

@@ -1,6 +1,6 @@
 import { readdirSync, statSync } from "node:fs";
 import { expect, test } from "vitest";
-import { confirmCommand, createFleet, openCommand, waitUntil, writeCommand } from "./fleet.ts";
+import { confirmCommand, createFleet, openCommand, rollScript, waitUntil, writeCommand } from "./fleet.ts";
 
 const cancelCommand = "xce_test rollover cancel $(cat token)";
 const matchRefusal = (name) => ({ code: 1, out: "", err: expect.stringMatching(`^xce_test: ${name}: `) });
@@ -146,4 +146,32 @@ test("doctor reports the caller's pane, its screen and its hooks, and sends noth
     "  screen: the agent is busy (busyPattern matches)",
     "  evidence: end of turn by hook, cleared context by screen",
   ]);
+});
+
+test("cancel stops a scheduled roll, but not one that has cleared", async () => {
+  const fleet = createFleet();
+  const lead = await fleet.startAgent();
+  expect((await lead.runTurn(`${rollScript}; ${cancelCommand}`)).out).toBe("scheduled\ncancelled\n");
+  expect([await fleet.waitForResult(), lead.readBytes()]).toEqual([expect.stringMatching(/^CANCELLED /), ""]);
+  await lead.runTurn(rollScript);
+  expect(await fleet.waitForResult()).toMatch(/^ROLLED /);
+  expect(await lead.runTurn(cancelCommand)).toEqual(matchRefusal("UNKNOWN_TOKEN"));
+});
+
+test("a handover that a scheduled roll uses is refused to other panes, under any path, until the roll ends", async () => {
+  const fleet = createFleet({ turnSettleSeconds: 600 });
+  const [lead, other] = [await fleet.startAgent({ defect: "busy" }), await fleet.startAgent()];
+  await other.runTurn("xce_test rollover open early > early-token");
+  await lead.runTurn(`${rollScript}; ln -s . link`);
+  for (const call of [
+    "open full",
+    "open full --config link/fleetd.yaml",
+    "confirm $(cat early-token) --operator-confirmed",
+  ]) {
+    expect(await other.runTurn(`xce_test rollover ${call}`)).toEqual(matchRefusal("HANDOVER_IN_USE"));
+  }
+  fleet.write("other.yaml", "leadRollover: {handoverPath: other.md}");
+  expect((await other.runTurn("xce_test rollover open full --config other.yaml")).code).toBe(0);
+  fleet.runTmux("kill-pane", "-t", lead.id);
+  expect((await other.runTurn("xce_test rollover open full")).code).toBe(0);
 });

@@ -3,7 +3,13 @@
 import { readFileSync } from "node:fs";
 import { describe, expect, test } from "vitest";
 import { defaultPatterns } from "../../src/rollover/patterns.ts";
-import { getNotIdleReason, isClearTyped, isConversationGone, parseScreen } from "../../src/rollover/screen.ts";
+import {
+  getNotIdleReason,
+  isConversationGone,
+  isOtherCommandSelected,
+  isTextInPrompt,
+  parseScreen,
+} from "../../src/rollover/screen.ts";
 
 describe.each([
   ["claude", ["inline-vim-"]],
@@ -22,7 +28,10 @@ describe.each([
       expect.stringMatching("idlePattern"),
       undefined,
     ]);
-    expect([typed, reply].map((screen) => isClearTyped(screen, reply, defaultPatterns))).toEqual([true, false]);
+    expect([typed, reply].map((screen) => isTextInPrompt("/clear", screen, reply, defaultPatterns))).toEqual([
+      true,
+      false,
+    ]);
     expect([cleared, typed].map((screen) => isConversationGone(screen, reply, defaultPatterns))).toEqual([true, false]);
   });
 
@@ -34,6 +43,12 @@ describe.each([
 
   test("a modal prompt gets no Enter", () => {
     if (agent !== "claude") return expect(classifyScreen("modal")).toMatch("idlePattern");
-    expect(isClearTyped(readScreen("modal-clear-typed"), readScreen("modal"), defaultPatterns)).toBe(false);
+    expect(isTextInPrompt("/clear", readScreen("modal-clear-typed"), readScreen("modal"), defaultPatterns)).toBe(false);
   });
+});
+
+test("OpenCode's menu selects a project's clear-cache for /clear, but its own command for /new", () => {
+  const readScreen = (name) =>
+    parseScreen(readFileSync(`${import.meta.dirname}/screens/opencode/${name}.ansi`, "utf8"));
+  expect(["clear-cache-selected", "new-typed"].map(readScreen).map(isOtherCommandSelected)).toEqual([true, false]);
 });

@@ -1,6 +1,7 @@
 import { existsSync, mkdirSync, readFileSync } from "node:fs";
 import { expect, test } from "vitest";
 import { agents } from "../../src/rollover/agents.ts";
+import { formatSetup } from "../../src/rollover/doctor.ts";
 import { createSandbox, root } from "../support/binary.ts";
 
 const token = "0123456789abcdef";
@@ -44,6 +45,31 @@ test("status reads a version 1 file, and shows its reason as text", async () => 
   const sandbox = createSandboxWithState(versionOne);
   expect(await sandbox.run(["rollover", "status"])).toEqual({ code: 0, out, err: "" });
   expect(await sandbox.run(["rollover", "status", token.toUpperCase()])).toEqual({ code: 0, out, err: "" });
+});
+
+const plan = {
+  turnSettleSeconds: 20,
+  clearSettleSeconds: 20,
+  bootstrapText: "go",
+  idlePattern: "a",
+  busyPattern: "b",
+  blockedPattern: "c",
+};
+const confirmedFields = { plan, agent: { pid: 12, started: 6 }, worker: { pid: 13, started: 7 }, modifiedAtOpen: 1.5 };
+
+test.each([
+  ["0.1", { state: "SCHEDULED", detail: "nothing was sent" }, "\n  the detached process died; nothing was sent"],
+  ["0.1", { state: "ROLLED" }, ""],
+  [
+    "0.2",
+    { state: "ROLLED", hookCounts: { turnEnd: 3, clear: 0 }, evidence: { turnEnd: "hook", clear: "screen" } },
+    "",
+  ],
+  ["0.2", { state: "CLEAR_DID_NOT_SETTLE", hookCounts: {}, detail: "/clear was sent" }, "\n  /clear was sent"],
+])("status reads a confirmed roll of release %s: %j", async (_, fields, note) => {
+  const sandbox = createSandboxWithState(JSON.stringify({ ...JSON.parse(versionOne), ...confirmedFields, ...fields }));
+  const out = `${fields.state} ${token} %3 2027-01-15T08:00:00.000Z full\\x1b[2J${note}\n`;
+  expect(await sandbox.run(["rollover", "status"])).toEqual({ code: 0, out, err: "" });
 });
 
 test("status has nothing to list at first", async () => {
@@ -92,11 +118,10 @@ test("the manual shows the set-up that doctor prints", () => {
   // The formatter indents the JSON in the manual.
   const stripWhitespace = (text) => text.replace(/\s/g, "");
   const manual = readFileSync(`${root}/docs/rollover.md`, "utf8");
-  for (const { formatSetup } of agents) {
-    for (const [path, text] of Object.entries(formatSetup(["xce_test", "rollover", "mcp"]))) {
+  for (const agent of agents) {
+    for (const [path, text] of formatSetup(agent, ["xce_test"], [])) {
       expect(manual).toContain(path);
-      const setup = text.replace(/[^"]+ rollover hook/g, "xce_test rollover hook");
-      expect(stripWhitespace(manual)).toContain(stripWhitespace(setup));
+      expect(stripWhitespace(manual)).toContain(stripWhitespace(text));
     }
   }
 });

@@ -9,7 +9,7 @@ const createContext = () => ({
   callerPane: pane,
   config: { requireOperatorConfirm: true, maxDocAgeSeconds: 60 },
   operatorConfirmed: true,
-  handover: { modifiedAtMs: openedAt + 5000, isBlank: false },
+  handover: { modifiedAtMs: openedAt + 5000, text: "notes" },
   rollingPanes: [],
   nowMs: openedAt + 10_000,
 });
@@ -29,7 +29,7 @@ const violations = [
   ["NOT_YOUR_ROLLOVER", () => ({ callerPane: { ...pane, id: "%2" } })],
   ["OPERATOR_NOT_CONFIRMED", () => ({ operatorConfirmed: false })],
   ["HANDOVER_MISSING", () => ({ handover: undefined })],
-  ["HANDOVER_EMPTY", ({ handover }) => ({ handover: handover && { ...handover, isBlank: true } })],
+  ["HANDOVER_EMPTY", ({ handover }) => ({ handover: handover && { ...handover, text: " \n" } })],
   ["HANDOVER_STALE", ({ handover }) => ({ handover: handover && { ...handover, modifiedAtMs: 500 } })],
   ["ROLL_UNDER_WAY", () => ({ rollingPanes: [pane] })],
 ];
@@ -75,5 +75,5 @@ test.each([
   ["replaced by an older file", undefined, openedAt - 5000, "HANDOVER_STALE"],
 ])("a handover %s", (_, modifiedAtOpen, modifiedAtMs, expected) => {
   const rollover = { ...createContext().rollover, modifiedAtOpen };
-  expect(getDecision({ ...createContext(), rollover, handover: { modifiedAtMs, isBlank: false } })).toBe(expected);
+  expect(getDecision({ ...createContext(), rollover, handover: { modifiedAtMs, text: "notes" } })).toBe(expected);
 });

@@ -99,6 +99,16 @@ test("a handover deleted before the turn ends stops the roll", async () => {
   expect(lead.readBytes()).toBe("");
 });
 
+test("a handover that is overwritten after the clear command is typed stops the roll, and is kept as a copy", async () => {
+  const fleet = createFleet();
+  const lead = await fleet.startAgent();
+  await lead.runTurn(rollScript, { hold: true });
+  fleet.runTmux("set-hook", "-g", "after-paste-buffer", `run-shell "echo other > ${fleet.getPath("h.md")}"`);
+  fleet.releaseTurn();
+  const [, copyPath] = /^CLEAR_DID_NOT_SETTLE .*\n.*has changed.* is in (.*)/.exec(await fleet.waitForResult());
+  expect([readFileSync(copyPath, "utf8"), lead.readBytes()]).toEqual(["notes\n", "/clear"]);
+});
+
 test("a /clear that never settles gets no bootstrap text", async () => {
   const fleet = createFleet({ clearSettleSeconds: 2 });
   const lead = await fleet.startAgent({ defect: "stuck" });

@@ -30,14 +30,22 @@ async function simulateRoll(getScreen, options = {}) {
       nowMs += durationMs;
     },
   };
-  const boundHooks = Object.entries(hooks).map(([name, hook]) => [name, () => hook(nowMs, inputs)]);
-  const context = { pane, clock, hooks: Object.fromEntries(boundHooks), checkHandover, recordProgress: () => {} };
+  const countHookRuns = (event) => hooks[event]?.(nowMs, inputs);
+  const context = {
+    pane,
+    clock,
+    clearCommand: "/clear",
+    screenAtConfirm: "old",
+    countHookRuns,
+    checkHandover: () => checkHandover(inputs),
+    recordProgress: () => {},
+  };
   return { ...(await rollPane({ ...plan, bootstrapText }, context)), inputs, timesMs, nowMs };
 }
 
 /** The screen after each input of a successful roll, except for `overrides`, which are by input count. */
 const createScreens = (overrides) => (_, inputs) =>
-  ({ ...["old\n>", "old\n> /clear", "new\n>", "new\n> go"], ...overrides })[inputs.length];
+  ({ ...["old\n>", "old\n> /clear", "new\n>", "new\n> go", "BUSY\n>"], ...overrides })[inputs.length];
 const getNormalScreen = createScreens({});
 
 test("it waits for a stable second before each message, and half a second before each Enter", async () => {
@@ -70,10 +78,13 @@ test.each(["DIALOG\n> /clear", "BUSY\n> /clear", "old\n> ear", "old\n>", "old\n>
   },
 );
 
-test.each(["DIALOG", "new\n>"])("Enter is withheld when the screen is %j after the paste", async (screen) => {
-  const result = await simulateRoll(createScreens({ 3: screen }));
-  expect(result).toMatchObject({ state: "CLEAR_DID_NOT_SETTLE", inputs: ["/clear", "Enter", "[go]"] });
-});
+test.each(["DIALOG", "new\n>", "new\n> gozq", "new\n> g"])(
+  "Enter is withheld when the screen is %j after the paste",
+  async (screen) => {
+    const result = await simulateRoll(createScreens({ 3: screen }));
+    expect(result).toMatchObject({ state: "CLEAR_DID_NOT_SETTLE", inputs: ["/clear", "Enter", "[go]"] });
+  },
+);
 
 test("a bootstrapText that matches blockedPattern is still entered", async () => {
   const result = await simulateRoll(createScreens({ 3: "> DIALOG" }), { bootstrapText: "DIALOG" });
@@ -81,25 +92,67 @@ test("a bootstrapText that matches blockedPattern is still entered", async () =>
 });
 
 test("an installed turn hook is required in addition to an idle screen", async () => {
-  const lateResult = await simulateRoll(getNormalScreen, { hooks: { hasTurnEnded: (nowMs) => nowMs >= 3000 } });
+  const lateResult = await simulateRoll(getNormalScreen, { hooks: { turnEnd: (nowMs) => Number(nowMs >= 3000) } });
   expect([lateResult.timesMs[0], lateResult.evidence]).toEqual([4000, { turnEnd: "hook", clear: "screen" }]);
-  expect(await simulateRoll(getNormalScreen, { hooks: { hasTurnEnded: () => false } })).toMatchObject({ inputs: [] });
-  expect(await simulateRoll(() => "> draft", { hooks: { hasTurnEnded: () => true } })).toMatchObject({ inputs: [] });
+  expect(await simulateRoll(getNormalScreen, { hooks: { turnEnd: () => 0 } })).toMatchObject({ inputs: [] });
+  expect(await simulateRoll(() => "> draft", { hooks: { turnEnd: () => 1 } })).toMatchObject({ inputs: [] });
 });
 
 test("an installed clear hook replaces the screen as evidence", async () => {
-  const confirmed = await simulateRoll(createScreens({ 2: "old\n>" }), { hooks: { hasCleared: () => true } });
+  const confirmed = await simulateRoll(createScreens({ 2: "old\n>" }), { hooks: { clear: () => 1 } });
   expect(confirmed).toMatchObject({ state: "ROLLED", evidence: { clear: "hook" } });
-  const unconfirmed = await simulateRoll(getNormalScreen, { hooks: { hasCleared: () => false } });
+  const unconfirmed = await simulateRoll(getNormalScreen, { hooks: { clear: () => 0 } });
   expect(unconfirmed).toMatchObject({ state: "CLEAR_DID_NOT_SETTLE", inputs: ["/clear", "Enter"] });
 });
 
-test("a handover that is missing at the end of the turn stops the roll", async () => {
-  const checkHandover = () => {
-    throw new Error("missing");
-  };
-  const result = await simulateRoll(getNormalScreen, { checkHandover });
-  expect(result).toMatchObject({ state: "TURN_DID_NOT_SETTLE", inputs: [] });
+test.each([0, 1, 2, 3])(
+  "a handover that changes after %i inputs stops the roll before the next",
+  async (inputCount) => {
+    const checkHandover = (inputs) => {
+      if (inputs.length >= inputCount) throw new Error("changed");
+    };
+    const { inputs, detail } = await simulateRoll(getNormalScreen, { checkHandover });
+    expect([inputs.length, detail]).toEqual([inputCount, expect.stringContaining("changed")]);
+  },
+);
+
+test.each([
+  ["a prompt before the clear command is typed", { prompt: () => 1 }, []],
+  ["a prompt before it is entered", { prompt: (_, inputs) => inputs.length }, ["/clear"]],
+  ["the end of a second turn", { turnEnd: () => 2 }, []],
+])("a hook that reports %s stops the roll", async (_, hooks, inputs) => {
+  const detail = expect.stringContaining("another turn");
+  expect(await simulateRoll(getNormalScreen, { hooks })).toMatchObject({ inputs, detail });
+});
+
+test.each(["BUSY\n>", "old\n> draft"])(
+  "an idle pane that shows %j and is then idle again is not rolled",
+  async (screen) => {
+    const result = await simulateRoll((nowMs, inputs) => (nowMs === 600 ? screen : getNormalScreen(nowMs, inputs)));
+    expect(result).toMatchObject({ inputs: [], detail: expect.stringContaining("in use again") });
+  },
+);
+
+test.each([
+  ["the text stays in the prompt", { 4: "new\n> go" }, {}],
+  ["Enter accepts a completion", { 4: "new\n> go.md" }, {}],
+  ["the prompt hook does not run", {}, { prompt: () => 0 }],
+])("the state is not ROLLED when %s", async (_, screens, hooks) => {
+  const detail = expect.stringContaining("no evidence that it was submitted");
+  expect(await simulateRoll(createScreens(screens), { hooks })).toMatchObject({
+    state: "CLEAR_DID_NOT_SETTLE",
+    detail,
+  });
+});
+
+test.each([
+  ["read @h.md", "[read @h.md ]"],
+  ["use $skill", "[use $skill ]"],
+  ["/resume", "[/resume ]"],
+  ["mail a@b", "[mail a@b]"],
+])("%j is pasted as %j", async (bootstrapText, expected) => {
+  const { state, inputs } = await simulateRoll(createScreens({ 3: `> ${bootstrapText}` }), { bootstrapText });
+  expect([state, inputs[2]]).toEqual(["ROLLED", expected]);
 });
 
 test("a program that accepts no paste is cleared only for a text that needs none", async () => {

@@ -1,6 +1,14 @@
+import fc from "fast-check";
 import { expect, test } from "vitest";
 import { defaultPatterns } from "../../src/rollover/patterns.ts";
-import { getNotIdleReason, isClearTyped, isConversationGone, parseScreen } from "../../src/rollover/screen.ts";
+import {
+  getNotIdleReason,
+  hasNewUserAction,
+  isConversationGone,
+  isPasteInPrompt,
+  isTextInPrompt,
+  parseScreen,
+} from "../../src/rollover/screen.ts";
 
 const formatDim = (text) => `\x1b[2m${text}\x1b[0m`;
 const formatInverse = (text) => `\x1b[7m${text}\x1b[0m`;
@@ -30,6 +38,7 @@ test.each([
   ["in Gemini's yolo mode", drawBoxed("*   Type your message or @path/to/file")],
   ["in OpenCode", drawBordered("")],
   ["in padded Gemini", `${rule}\n hint\n\n >\n\n ~/app`],
+  ["in padded Gemini under 80 columns", `${rule}\n hint\n\n  1 MCP server\n\n >\n\n ~/app`],
   ["in Codex", drawUnframed(`\x1b[1m›\x1b[0m ${formatDim("Ask Codex to do anything")}`)],
 ])("an empty prompt %s is idle", (_, capture) => expect(classifyScreen(capture)).toBeUndefined());
 
@@ -118,8 +127,8 @@ test.each([
   [false, "a line after", drawRuled("❯ /clear\n  second")],
   [false, "shell mode", drawRuled("! /clear")],
   [false, "the command in the transcript only", drawRuled("❯ ear", "❯ /clear")],
-])("isClearTyped is %s for %s", (expected, _, capture) => {
-  expect(isClearTyped(parseScreen(capture), parseScreen(drawRuled("❯")), defaultPatterns)).toBe(expected);
+])("'/clear is in the prompt' is %s for %s", (expected, _, capture) => {
+  expect(isTextInPrompt("/clear", parseScreen(capture), parseScreen(drawRuled("❯")), defaultPatterns)).toBe(expected);
 });
 
 test.each([
@@ -131,9 +140,12 @@ test.each([
   ["Type here", "│ > Type here │", "│ > T/clear   │", false],
   ["for help$", "$\n? for help", "$ /clear", true],
   ["for help$", "$\n? for help", "$ /clear it\n? for help", false],
-])("with idlePattern %j, isClearTyped from %j to %j is %s", (idlePattern, idleCapture, capture, expected) => {
-  expect(isClearTyped(parseScreen(capture), parseScreen(idleCapture), { idlePattern })).toBe(expected);
-});
+])(
+  "with idlePattern %j, '/clear is in the prompt' from %j to %j is %s",
+  (idlePattern, idleCapture, capture, expected) => {
+    expect(isTextInPrompt("/clear", parseScreen(capture), parseScreen(idleCapture), { idlePattern })).toBe(expected);
+  },
+);
 
 test.each([
   [true, "only the banner remains", "Banner\nv1\n❯ go\n● Done", "Banner\nv1"],
@@ -146,4 +158,64 @@ test.each([
 ])("isConversationGone is %s when %s", (expected, _, oldText, newText) => {
   const [screen, oldScreen] = [newText, oldText].map((text) => parseScreen(drawRuled("❯", text)));
   expect(isConversationGone(screen, oldScreen, defaultPatterns)).toBe(expected);
+});
+
+const tallText = Array.from({ length: 9 }, (_, index) => `line ${index}`).join("\n");
+const drawLastLines = (count) =>
+  tallText
+    .split("\n")
+    .slice(-count)
+    .map((line) => `  ${line}`)
+    .join("\n");
+
+test.each([
+  [true, "the text", "read h.md", drawRuled("❯ read h.md")],
+  [true, "the text, wrapped inside a word", "read h.md", drawRuled("❯ read h.\n  md")],
+  [true, "the text in a box", "read h.md", drawBoxed("> read │\n│   h.md")],
+  [true, "the text in OpenCode", "read h.md", drawBordered("read", "h.md")],
+  [true, "the text and its final line break", "go\n", drawRuled("❯ go\n")],
+  [true, "a label", tallText, drawRuled("❯ [Pasted text #1 +8 lines]")],
+  [true, "the end of a text that is taller than the prompt", tallText, drawRuled(drawLastLines(5))],
+  [false, "only a few of its lines", tallText, drawRuled(drawLastLines(2))],
+  [false, "the end of a tall text and a draft", tallText, drawRuled(`${drawLastLines(5)}zq`)],
+  [false, "a draft after the text", "go", drawRuled("❯ gozq")],
+  [false, "a draft before the text", "go", drawRuled("❯ zqgo")],
+  [false, "a draft below the text", "go", drawRuled("❯ go\n\n  zq")],
+  [false, "the text twice", "go", drawRuled("❯ go go")],
+  [false, "a draft after a label", tallText, drawRuled("❯ [Pasted text #1 +8 lines]zq")],
+  [false, "two labels", tallText, drawRuled("❯ [Pasted text #1 +8 lines][Pasted text #2]")],
+  [false, "the text in the conversation only", "go", drawRuled("❯", "❯ go")],
+])("isPasteInPrompt is %s for %s", (expected, _, text, capture) => {
+  expect(isPasteInPrompt(text, parseScreen(capture), parseScreen(drawRuled("❯")), defaultPatterns)).toBe(expected);
+});
+
+test("a pasted text is recognised at any width, and never with a draft beside it", () => {
+  const wordsArbitrary = fc.array(fc.constantFrom("go", "é", "a.md", "/clear", ">", "1."), {
+    minLength: 1,
+    maxLength: 12,
+  });
+  const property = fc.property(wordsArbitrary, fc.integer({ min: 4, max: 40 }), (words, width) => {
+    const text = `read ${words.join(" ")}`;
+    const isRecognised = (input) => {
+      const capture = drawRuled(`❯ ${input.match(new RegExp(`.{1,${width}}`, "g")).join("\n  ")}`);
+      return isPasteInPrompt(text, parseScreen(capture), parseScreen(drawRuled("❯")), defaultPatterns);
+    };
+    expect([text, `${text}z`, `z${text}`].map(isRecognised)).toEqual([true, false, false]);
+  });
+  fc.assert(property, { seed: 1, numRuns: 200 });
+});
+
+const longReply = "● A reply that is long enough to fill the top of the screen.\n".repeat(2);
+
+test.each([
+  [false, "the turn's own reply", "❯ roll\n● Calling", "❯ roll\n● Calling\n● Done"],
+  [false, "an earlier interruption", "⎿ Interrupted · What?\n● Calling", "⎿ Interrupted · What?\n● Done"],
+  [false, "a message that is wrapped differently", "❯ please roll now", "❯ please\n  roll now\n● Done"],
+  [false, "an old message that comes into view", longReply, `❯ roll\n${longReply}`],
+  [true, "a new message", "❯ roll\n● Calling", "❯ roll\n● Done\n❯ no\n● Fine"],
+  [true, "a repeated message, when the first has scrolled away", "❯ no\n● Calling", "● Done\n❯ no\n● Fine"],
+  [true, "an interruption", "❯ roll", "❯ roll\n⎿ Interrupted · What?"],
+])("hasNewUserAction is %s for %s", (expected, _, oldText, newText) => {
+  const [screen, oldScreen] = [newText, oldText].map((text) => parseScreen(drawRuled("❯", text)));
+  expect(hasNewUserAction(screen, oldScreen.content, defaultPatterns)).toBe(expected);
 });

@@ -40,6 +40,7 @@ const definitions = {
     callShell: (command) => ({ tool: { name: "Bash" }, input: { command } }),
     mcpTool: { name: "mcp__fleet__fleet_handover" },
     hookEvidence: { turnEnd: "hook", clear: "hook" },
+    clearCacheCommand: { "project/.claude/commands/clear-cache.md": "Delete the cache." },
     modalKeys: ["Escape"],
     // NORMAL mode has no indicator, so /clear is typed, and acts as editor commands.
     modalStatus: /^CLEAR_DID_NOT_SETTLE .*\n.*not entered.*exactly \/clear/,
@@ -93,6 +94,7 @@ model_providers.mock = { name = "mock", base_url = "${modelUrl}/v1", wire_api = 
     callShell: (command) => ({ tool: { name: "run_shell_command" }, input: { command } }),
     mcpTool: { name: "mcp_fleet_fleet_handover" },
     hookEvidence: { turnEnd: "hook", clear: "hook" },
+    clearCacheCommand: { "project/.gemini/commands/clear-cache.toml": 'prompt = "Delete the cache."' },
     modalKeys: ["Escape"],
   },
   opencode: {
@@ -121,6 +123,11 @@ model_providers.mock = { name = "mock", base_url = "${modelUrl}/v1", wire_api = 
     callShell: (command) => ({ tool: { name: "bash" }, input: { command, description: "Runs a command" } }),
     mcpTool: { name: "fleet_fleet_handover" },
     hookEvidence: { turnEnd: "screen", clear: "screen" },
+    clearCacheCommand: {
+      "project/.opencode/commands/clear-cache.md": "Delete the cache.",
+      "project/.opencode/commands/new-cache.md": "Delete the cache.",
+    },
+    interruptKeys: ["Escape", "Escape"],
     // It has no vim mode. In its shell mode, /clear would run as a command.
     modalKeys: ["!"],
   },

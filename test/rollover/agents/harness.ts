@@ -21,8 +21,8 @@ const extractText = (value) =>
     : String(value);
 
 /** Writes the agent's configuration, merged with what `rollover doctor` prints if `useSetup` is set. */
-async function writeAgentFiles(sandbox, agent, { useSetup, ...options }) {
-  const files = agent.getFiles({ directory: sandbox.getPath("project"), ...options });
+async function writeAgentFiles(sandbox, agent, { useSetup, extraFiles, ...options }) {
+  const files = { ...agent.getFiles({ directory: sandbox.getPath("project"), ...options }), ...extraFiles };
   const { out } = await sandbox.run(["rollover", "doctor"]);
   const section = out.split("\n\n").find((text) => text.startsWith(`${agent.name}:`));
   for (const [, path, text] of useSetup ? section.matchAll(/merge into ~\/(.*):((?:\n {4}.*)+)/g) : []) {
@@ -34,7 +34,10 @@ async function writeAgentFiles(sandbox, agent, { useSetup, ...options }) {
   }
 }
 
-export async function createHarness(agent, { useSetup = false, useSandbox = false, useVim = false } = {}) {
+export async function createHarness(
+  agent,
+  { useSetup = false, useSandbox = false, useVim = false, extraFiles = {} } = {},
+) {
   const program = installAgent(agent);
   const sandbox = createSandbox({ LANG: "C.UTF-8", SHELL: "/bin/bash", ...agent.env });
   const { dir, env, getPath } = sandbox;
@@ -42,7 +45,7 @@ export async function createHarness(agent, { useSetup = false, useSandbox = fals
   symlinkSync(findNode(), getPath("bin/node"));
   const path = `${dirname(binary)}:${getPath("bin")}:/usr/bin:/bin:/usr/sbin:/sbin`;
   Object.assign(env, { PATH: path, XDG_RUNTIME_DIR: dir, CLAUDE_CODE_TMPDIR: dir });
-  await writeAgentFiles(sandbox, agent, { useSetup, useSandbox, useVim });
+  await writeAgentFiles(sandbox, agent, { useSetup, useSandbox, useVim, extraFiles });
   const writeConfig = (settings) =>
     sandbox.write("project/fleetd.yaml", stringify({ leadRollover: { handoverPath: "h.md", ...settings } }));
   writeConfig({});
@@ -76,9 +79,9 @@ export async function createHarness(agent, { useSetup = false, useSandbox = fals
   runTmux("set-hook", "-g", "after-paste-buffer", 'set-option -gaF @targets "#{pane_id} "');
   const listPasteTargets = () => [...new Set(runTmux("show-options", "-gqv", "@targets").match(/%\d+/g))];
 
-  let turnCount = 0;
-  async function startPane(args = agent.args) {
-    const id = runTmux("new-session", "-dP", "-F#{pane_id}", "-x100", "-y40", "env", program, ...args).trim();
+  let [turnCount, paneCount] = [0, 0];
+  async function startPane(args = agent.args, size = ["-x100", "-y40"]) {
+    const id = runTmux("new-session", "-dP", "-F#{pane_id}", ...size, "env", program, ...args).trim();
     let lastScreen = "";
     const readScreen = () => {
       lastScreen = runTmux("capture-pane", "-p", "-t", id);
@@ -92,7 +95,7 @@ export async function createHarness(agent, { useSetup = false, useSandbox = fals
         runTmux("send-keys", "-t", id, key);
       }
     }
-    if (useSetup && agent.hookReview && turnCount === 0) {
+    if (useSetup && agent.hookReview && paneCount++ === 0) {
       await waitUntil(readScreen).toContain(agent.hookReview.text);
       await sendKeys(...agent.hookReview.keys);
     }
@@ -120,13 +123,18 @@ export async function createHarness(agent, { useSetup = false, useSandbox = fals
         return listRequests().at(-1).messages.slice(previous.messages.length).join("\n");
       }
 
+      /** Stops acting as the model, which then answers every later request at once. */
+      function releaseModel() {
+        activePrompt = "";
+      }
+
       async function endTurn() {
         const text = `Finished ${prompt}. Do you want to keep the branch?`;
-        activePrompt = "";
+        releaseModel();
         sendReply({ text });
         await waitUntil(readScreen).toContain(text);
       }
-      return { prompt, sendReply, callTool, endTurn };
+      return { prompt, sendReply, callTool, releaseModel, endTurn };
     }
     const waitUntilIdle = () => waitUntil(readScreen).not.toMatch(/esc (to )?(interrupt|cancel)|Executing Hook/);
     return { id, readScreen, sendKeys, startTurn, waitUntilIdle };
@@ -138,5 +146,5 @@ export async function createHarness(agent, { useSetup = false, useSandbox = fals
     return (await sandbox.run(["rollover", "status", token])).out;
   }
 
-  return { ...sandbox, requests, writeConfig, listPasteTargets, startPane, readState, waitForResult };
+  return { ...sandbox, runTmux, requests, writeConfig, listPasteTargets, startPane, readState, waitForResult };
 }

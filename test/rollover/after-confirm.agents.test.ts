@@ -1,0 +1,136 @@
+// What users, agents and other leads do between `confirm` and the last Enter.
+
+import { describe, expect, test } from "vitest";
+import { selectedAgents } from "./agents/definitions.ts";
+import { createHarness, waitUntil } from "./agents/harness.ts";
+import {
+  callUnconfined,
+  confirmByMcp,
+  confirmByShell,
+  expectContextKept,
+  expectRoll,
+  longText,
+  rolloverCommand,
+} from "./agents/steps.ts";
+
+const objection = "do not roll yet";
+
+const userActions = {
+  async "a message after the turn"({ lead, turn }) {
+    // The draft keeps the roll waiting, however slow this test is.
+    await lead.sendKeys(objection);
+    await waitUntil(lead.readScreen).toContain(objection);
+    await turn.endTurn();
+    await lead.waitUntilIdle();
+    await lead.sendKeys("Enter");
+    await waitUntil(lead.readScreen).toMatch(new RegExp(`${objection}[^]*Acknowledged`));
+  },
+  async "a message during the turn"({ lead, turn }) {
+    await lead.sendKeys("wait for me", "Enter");
+    turn.releaseModel();
+    turn.sendReply({ text: "Done." });
+    await waitUntil(lead.readScreen).toMatch(/wait for me[\s\S]*Acknowledged/);
+  },
+  async "an interruption"({ agent, lead }) {
+    await lead.sendKeys(...(agent.interruptKeys ?? ["Escape"]));
+  },
+  async "a rejected permission"({ agent, lead, turn }) {
+    turn.sendReply(callUnconfined(agent, "touch rejected"));
+    await waitUntil(lead.readScreen).toContain(agent.dialogText);
+    await lead.sendKeys("Escape");
+  },
+};
+
+describe.for(selectedAgents)("$name $version", (agent) => {
+  test.for(["with", "without"])("%s hooks, a later message, interruption or rejection stops the roll", async (mode) => {
+    const harness = await createHarness(agent, { useSetup: mode === "with" });
+    const lead = await harness.startPane();
+    let turn = await lead.startTurn();
+    const firstPrompt = turn.prompt;
+    for (const [name, act] of Object.entries(userActions)) {
+      const token = await confirmByShell(harness, agent, turn);
+      // Without hooks, the worker is suspended, so that it must find the evidence on the final screen.
+      const { pid } = harness.readState(token).worker;
+      if (mode === "without") process.kill(pid, "SIGSTOP");
+      await act({ agent, lead, turn });
+      await lead.waitUntilIdle();
+      if (mode === "without") process.kill(pid, "SIGCONT");
+      expect(await harness.waitForResult(token, lead), name).toMatch(
+        /^TURN_DID_NOT_SETTLE .*\n {2}nothing was sent: .*after confirm/,
+      );
+      expect(harness.listPasteTargets(), name).toEqual([]);
+      turn = await expectContextKept(harness, lead, firstPrompt);
+    }
+    // The earlier actions are still on the screen, and a permission that is granted is no objection.
+    harness.writeConfig({ bootstrapText: "carry on" });
+    const token = await confirmByShell(harness, agent, turn);
+    await turn.callTool(callUnconfined(agent, "touch granted"));
+    await expectRoll(harness, lead, turn, token, "carry on");
+  });
+
+  test("cancel stops a scheduled roll, and so does another lead's write to the handover", async () => {
+    const harness = await createHarness(agent, { useSetup: true });
+    harness.writeConfig({ turnSettleSeconds: 120 });
+    const [lead, other] = [await harness.startPane(), await harness.startPane()];
+
+    const turn = await lead.startTurn();
+    const report = await turn.callTool(callUnconfined(agent, `${rolloverCommand} doctor`));
+    if (agent.hookEvidence.turnEnd === "hook")
+      expect(report).toMatch(/hook (Stop|AfterAgent): installed, but has not run yet/);
+    expect(report).not.toContain("not found in");
+
+    let token = await confirmByMcp(harness, agent, turn);
+    const { pid } = harness.readState(token).worker;
+    expect(await turn.callTool({ tool: agent.mcpTool, input: { action: "cancel", token } })).toContain("cancelled");
+    await waitUntil(harness.listProcesses).not.toContain(String(pid));
+    expect(await harness.waitForResult(token, lead)).toMatch(/^CANCELLED /);
+
+    token = await confirmByShell(harness, agent, turn);
+    const otherTurn = await other.startTurn();
+    const refusal = await otherTurn.callTool({ tool: agent.mcpTool, input: { action: "open", reason: "full" } });
+    expect(refusal).toContain(`HANDOVER_IN_USE: the roll of pane ${lead.id}`);
+    await otherTurn.callTool(callUnconfined(agent, "echo other > h.md"));
+    await turn.endTurn();
+    expect(await harness.waitForResult(token, lead)).toMatch(
+      /^TURN_DID_NOT_SETTLE .*\n.*h\.md has changed since confirm/,
+    );
+    expect(harness.listPasteTargets()).toEqual([]);
+    await expectContextKept(harness, lead, turn.prompt);
+  });
+
+  test("in 60 columns and with a clear-cache command, it submits exactly bootstrapText, or nothing", async () => {
+    const harness = await createHarness(agent, { useSetup: true, extraFiles: agent.clearCacheCommand });
+    harness.write("project/HANDOVER.md", "notes");
+    const lead = await harness.startPane(agent.args, ["-x60", "-y24"]);
+    // The second text is too short for a label in some agents, and is taller than their prompts.
+    const wrappedText = `${Array.from({ length: 22 }, (_, index) => `Then do step ${index} of the plan, too.`).join(" ")}\n`;
+    for (const [bootstrapText, expectedText] of [
+      ["Carry on from @HANDOVER.md", "Carry on from @HANDOVER.md"],
+      [wrappedText, wrappedText.trim()],
+    ]) {
+      harness.writeConfig({ bootstrapText });
+      const turn = await lead.startTurn();
+      await expectRoll(harness, lead, turn, await confirmByShell(harness, agent, turn), expectedText);
+    }
+
+    for (const bootstrapText of ["carry on", longText]) {
+      harness.writeConfig({ bootstrapText, clearSettleSeconds: agent.id === "gemini" ? 10 : 4 });
+      const turn = await lead.startTurn();
+      const token = await confirmByShell(harness, agent, turn);
+      // The roll's third paste is bootstrapText, and tmux types directly after it.
+      harness.runTmux("set-option", "-g", "@targets", "");
+      const isThirdPaste = `#{==:#{@targets},${`${lead.id} `.repeat(3)}}`;
+      harness.runTmux(
+        "set-hook",
+        "-g",
+        "after-paste-buffer[1]",
+        `if-shell -F '${isThirdPaste}' 'send-keys -t ${lead.id} zq'`,
+      );
+      const requestCount = harness.requests.length;
+      await turn.endTurn();
+      expect(await harness.waitForResult(token, lead)).toMatch(/^CLEAR_DID_NOT_SETTLE .*\n.*pasted but not entered/);
+      expect([lead.readScreen(), harness.requests.length]).toEqual([expect.stringContaining("zq"), requestCount]);
+      await lead.sendKeys("C-u");
+    }
+  });
+});
