@@ -92,7 +92,7 @@ export const getNotIdleReason = (screen: Screen, patterns: Patterns): string | u
 export function hasNewUserAction(screen: Screen, oldContent: string, patterns: Patterns): boolean {
   const conversation = findConversation(screen.content, patterns)?.join("\n") ?? "";
   const action = [...conversation.matchAll(compilePattern(userActionPattern))].at(-1);
-  if (!action) return false;
+  if (!action || getBlockedReason(screen, patterns)) return false;
   const oldText = removeLayout(oldContent);
   const textToAction = removeLayout(conversation.slice(0, action.index + action[0].length));
   // When a dialog closes, older lines can come into view above the first line of the earlier screen.
