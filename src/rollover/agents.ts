@@ -85,12 +85,6 @@ export function identifyAgent(pid: number): (Agent & { isServer: boolean }) | un
   return agent && { ...agent, isServer: args.some((argument) => agent.serverArgumentPattern?.test(argument)) };
 }
 
-export interface Caller {
-  pane: PaneIdentity;
-  /** The outermost foreground ancestor that is not a shell, if there is one. */
-  agent?: ProcessIdentity;
-}
-
 /** A shell outlives the agent that it started, so a running shell does not show that the agent is running. */
 export const isAgentProcess = ({ foreground, name }: ProcessInfo): boolean =>
   foreground && !/^((ba|da|a|z|k|mk|t?c|fi)?sh|nu)$/.test(name);
@@ -113,8 +107,11 @@ function rejectSharedProcess(ancestors: ProcessInfo[]): void {
   }
 }
 
-/** Identifies the caller by its ancestor processes, so that no argument or variable can select another pane. */
-export function findCaller(): Caller {
+/**
+ * Identifies the caller by its ancestor processes, so that no argument or variable can select another pane. `agent` is
+ * the outermost foreground ancestor that is not a shell, if there is one.
+ */
+export function findCaller(): { pane: PaneIdentity; agent?: ProcessIdentity } {
   const socket = process.env.TMUX?.replace(/,\d+,-?\d+$/, "");
   if (!socket) {
     const remedy = 'run the agent in tmux; for an MCP server, Codex also needs env_vars = ["TMUX"] and --no-daemon';

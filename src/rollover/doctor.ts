@@ -7,7 +7,7 @@ import { quoteShellWord } from "../platform/shell.ts";
 import { getErrorMessage, Status } from "../platform/status.ts";
 import { escapeLine } from "../platform/text.ts";
 import { requireConfig } from "./actions.ts";
-import { type Agent, agents, type Caller, findCaller, identifyAgent, isAgentProcess } from "./agents.ts";
+import { type Agent, agents, findCaller, identifyAgent, isAgentProcess } from "./agents.ts";
 import { describeHook, readHookCounts } from "./hooks.ts";
 import { defaultPatterns, type Patterns } from "./patterns.ts";
 import { getNotIdleReason, parseScreen } from "./screen.ts";
@@ -22,7 +22,8 @@ export function formatSetup({ formatMcpSetup, hooks }: Agent, command: typeof se
 }
 
 /** Describes the caller's pane, and each other pane of its tmux server that runs a supported agent. */
-function inspectPanes(caller: Caller, patterns: Patterns): { agentName?: string; lines: string[] }[] {
+function inspectPanes(patterns: Patterns): { agentName?: string; lines: string[] }[] {
+  const caller = findCaller();
   return listPanes(caller.pane.socket).flatMap((pane) => {
     const isCaller = pane.id === caller.pane.id;
     const processes = listProcessTree(({ pid }) => pid === pane.pid).filter(({ pid }) => pid !== process.pid);
@@ -59,7 +60,7 @@ export async function runDoctor(configPath: string, serverFlags: string[]): Prom
   }
   const config = runCheck(() => requireConfig(configPath));
   if (config) lines.push(`configuration: ${configPath}`, `handover: ${config.handoverPath}`);
-  const panes = runCheck(() => inspectPanes(findCaller(), config ?? defaultPatterns)) ?? [];
+  const panes = runCheck(() => inspectPanes(config ?? defaultPatterns)) ?? [];
   lines.push(...panes.flatMap((pane) => pane.lines));
   const runningAgents = agents.filter(({ name }) => panes.some(({ agentName }) => agentName === name));
   for (const agent of runningAgents.length > 0 ? runningAgents : agents) {

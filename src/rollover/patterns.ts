@@ -1,10 +1,6 @@
 /** The default screen patterns. test/rollover/screens has the captured screens that they must classify. */
 
-export interface Patterns {
-  idlePattern: string;
-  busyPattern: string;
-  blockedPattern: string;
-}
+export type Patterns = Record<"idlePattern" | "busyPattern" | "blockedPattern", string>;
 
 const matchSequence = (...patterns: RegExp[]): RegExp => new RegExp(patterns.map(({ source }) => source).join(""));
 const joinAlternatives = (...patterns: RegExp[]): string => patterns.map(({ source }) => source).join("|");
@@ -78,7 +74,7 @@ export const defaultPatterns: Patterns = {
 export const userActionPattern = joinAlternatives(
   /^ ?[❯›>] \S.*|^ *↳ \S.*/,
   /(?:\bInterrupted ·|^■ Conversation interrupted|^ℹ +Request cancelled).*/,
-  /(?:User (?:answered|declined|rejected)|^✗ You |^• Questions \d).*/,
+  /(?:Answered Claude's questions|[Nn]ot run · rejected|^✗ You |▸ Failed \S+\.\S|^│ User answered:).*/,
   // OpenCode draws the same border along a tool's output, which starts with a symbol and never follows a turn's footer.
   /(?<=^\n *┃\n) *┃ {2}(?![$#←\u2800-\u28ff])\S.*|(?<=▣.*\n\n *┃\n).+|┃ +(?:QUEUED|# Questions)/,
 );

@@ -9,11 +9,12 @@ import {
   confirmByShell,
   expectContextKept,
   expectRoll,
-  longText,
   rolloverCommand,
 } from "./agents/steps.ts";
 
 const objection = "do not roll yet";
+
+const answerQuestion = (agent, turn) => turn.callTool(agent.askQuestion, { dialogText: /1\. +Wait/ });
 
 const userActions = {
   async "a message after the turn"({ lead, turn }) {
@@ -41,32 +42,57 @@ const userActions = {
   },
 };
 
+/** The turn continues after these, and only some agents have them. The MCP call needs the set-up. */
+function listDialogActions({ askQuestion, declineKeys, mcpTool }) {
+  async function answer({ agent, turn }) {
+    await answerQuestion(agent, turn);
+    await turn.endTurn();
+  }
+  async function decline({ harness, lead, turn, token }) {
+    await turn.callTool({ tool: mcpTool, input: { action: "status" } }, { keys: declineKeys });
+    // Codex hides the rejection when the turn ends, which takes a real model longer than the mock.
+    await harness.waitForResult(token, lead);
+    await turn.endTurn();
+  }
+  return [
+    ...(askQuestion ? [["an answered question", answer]] : []),
+    ...(declineKeys ? [["a declined call", decline]] : []),
+  ];
+}
+
 describe.for(selectedAgents)("$name $version", (agent) => {
-  test.for(["with", "without"])("%s hooks, a later message, interruption or rejection stops the roll", async (mode) => {
-    const harness = await createHarness(agent, { useSetup: mode === "with" });
-    const lead = await harness.startPane();
-    let turn = await lead.startTurn();
-    const firstPrompt = turn.prompt;
-    for (const [name, act] of Object.entries(userActions)) {
+  test.for(["with", "without"])(
+    "%s the set-up, a later message, interruption or rejection stops the roll",
+    async (mode) => {
+      const harness = await createHarness(agent, { useSetup: mode === "with" });
+      const lead = await harness.startPane();
+      let turn = await lead.startTurn();
+      const firstPrompt = turn.prompt;
+      for (const [name, act] of [
+        ...Object.entries(userActions),
+        ...(mode === "with" ? listDialogActions(agent) : []),
+      ]) {
+        const token = await confirmByShell(harness, agent, turn);
+        // Without hooks, the worker is suspended, so that it must find the evidence on the final screen.
+        const { pid } = harness.readState(token).worker;
+        if (mode === "without") process.kill(pid, "SIGSTOP");
+        await act({ harness, agent, lead, turn, token });
+        await lead.waitUntilIdle();
+        if (mode === "without") process.kill(pid, "SIGCONT");
+        expect(await harness.waitForResult(token, lead), name).toMatch(
+          /^TURN_DID_NOT_SETTLE .*\n {2}nothing was sent: .*after confirm/,
+        );
+        expect(harness.listPasteTargets(), name).toEqual([]);
+        turn = await expectContextKept(harness, lead, firstPrompt);
+      }
+      // The earlier actions are still on the screen, and a permission that is granted is no objection.
+      harness.writeConfig({ bootstrapText: "carry on" });
+      if (agent.askQuestion) await answerQuestion(agent, turn);
       const token = await confirmByShell(harness, agent, turn);
-      // Without hooks, the worker is suspended, so that it must find the evidence on the final screen.
-      const { pid } = harness.readState(token).worker;
-      if (mode === "without") process.kill(pid, "SIGSTOP");
-      await act({ agent, lead, turn });
-      await lead.waitUntilIdle();
-      if (mode === "without") process.kill(pid, "SIGCONT");
-      expect(await harness.waitForResult(token, lead), name).toMatch(
-        /^TURN_DID_NOT_SETTLE .*\n {2}nothing was sent: .*after confirm/,
-      );
-      expect(harness.listPasteTargets(), name).toEqual([]);
-      turn = await expectContextKept(harness, lead, firstPrompt);
-    }
-    // The earlier actions are still on the screen, and a permission that is granted is no objection.
-    harness.writeConfig({ bootstrapText: "carry on" });
-    const token = await confirmByShell(harness, agent, turn);
-    await turn.callTool(callUnconfined(agent, "touch granted"));
-    await expectRoll(harness, lead, turn, token, "carry on");
-  });
+      await turn.callTool(callUnconfined(agent, "touch granted"));
+      await expectRoll(harness, lead, turn, token, "carry on");
+    },
+  );
 
   test("cancel stops a scheduled roll, and so does another lead's write to the handover", async () => {
     const harness = await createHarness(agent, { useSetup: true });
@@ -96,41 +122,5 @@ describe.for(selectedAgents)("$name $version", (agent) => {
     );
     expect(harness.listPasteTargets()).toEqual([]);
     await expectContextKept(harness, lead, turn.prompt);
-  });
-
-  test("in 60 columns and with a clear-cache command, it submits exactly bootstrapText, or nothing", async () => {
-    const harness = await createHarness(agent, { useSetup: true, extraFiles: agent.clearCacheCommand });
-    harness.write("project/HANDOVER.md", "notes");
-    const lead = await harness.startPane(agent.args, ["-x60", "-y24"]);
-    // The second text is too short for a label in some agents, and is taller than their prompts.
-    const wrappedText = `${Array.from({ length: 22 }, (_, index) => `Then do step ${index} of the plan, too.`).join(" ")}\n`;
-    for (const [bootstrapText, expectedText] of [
-      ["Carry on from @HANDOVER.md", "Carry on from @HANDOVER.md"],
-      [wrappedText, wrappedText.trim()],
-    ]) {
-      harness.writeConfig({ bootstrapText });
-      const turn = await lead.startTurn();
-      await expectRoll(harness, lead, turn, await confirmByShell(harness, agent, turn), expectedText);
-    }
-
-    for (const bootstrapText of ["carry on", longText]) {
-      harness.writeConfig({ bootstrapText, clearSettleSeconds: agent.id === "gemini" ? 10 : 4 });
-      const turn = await lead.startTurn();
-      const token = await confirmByShell(harness, agent, turn);
-      // The roll's third paste is bootstrapText, and tmux types directly after it.
-      harness.runTmux("set-option", "-g", "@targets", "");
-      const isThirdPaste = `#{==:#{@targets},${`${lead.id} `.repeat(3)}}`;
-      harness.runTmux(
-        "set-hook",
-        "-g",
-        "after-paste-buffer[1]",
-        `if-shell -F '${isThirdPaste}' 'send-keys -t ${lead.id} zq'`,
-      );
-      const requestCount = harness.requests.length;
-      await turn.endTurn();
-      expect(await harness.waitForResult(token, lead)).toMatch(/^CLEAR_DID_NOT_SETTLE .*\n.*pasted but not entered/);
-      expect([lead.readScreen(), harness.requests.length]).toEqual([expect.stringContaining("zq"), requestCount]);
-      await lead.sendKeys("C-u");
-    }
   });
 });

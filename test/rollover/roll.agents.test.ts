@@ -102,6 +102,42 @@ describe.for(selectedAgents)("$name $version", (agent) => {
     await expectContextKept(harness, other);
   });
 
+  test("in 60 columns and with a clear-cache command, it submits exactly bootstrapText, or nothing", async () => {
+    const harness = await createHarness(agent, { useSetup: true, extraFiles: agent.clearCacheCommand });
+    harness.write("project/HANDOVER.md", "notes");
+    const lead = await harness.startPane(agent.args, ["-x60", "-y24"]);
+    // The second text is too short for a label in some agents, and is taller than their prompts.
+    const wrappedText = `${Array.from({ length: 22 }, (_, index) => `Then do step ${index} of the plan, too.`).join(" ")}\n`;
+    for (const [bootstrapText, expectedText] of [
+      ["Carry on from @HANDOVER.md", "Carry on from @HANDOVER.md"],
+      [wrappedText, wrappedText.trim()],
+    ]) {
+      harness.writeConfig({ bootstrapText });
+      const turn = await lead.startTurn();
+      await expectRoll(harness, lead, turn, await confirmByShell(harness, agent, turn), expectedText);
+    }
+
+    for (const bootstrapText of ["carry on", longText]) {
+      harness.writeConfig({ bootstrapText, clearSettleSeconds: agent.clearSeconds ?? 4 });
+      const turn = await lead.startTurn();
+      const token = await confirmByShell(harness, agent, turn);
+      // The roll's third paste is bootstrapText, and tmux types directly after it.
+      harness.runTmux("set-option", "-g", "@targets", "");
+      const isThirdPaste = `#{==:#{@targets},${`${lead.id} `.repeat(3)}}`;
+      harness.runTmux(
+        "set-hook",
+        "-g",
+        "after-paste-buffer[1]",
+        `if-shell -F '${isThirdPaste}' 'send-keys -t ${lead.id} zq'`,
+      );
+      const requestCount = harness.requests.length;
+      await turn.endTurn();
+      expect(await harness.waitForResult(token, lead)).toMatch(/^CLEAR_DID_NOT_SETTLE .*\n.*pasted but not entered/);
+      expect([lead.readScreen(), harness.requests.length]).toEqual([expect.stringContaining("zq"), requestCount]);
+      await lead.sendKeys("C-u");
+    }
+  });
+
   if (agent.id === "codex") {
     test("refuses a call through the shared daemon, and names --no-daemon", async () => {
       const harness = await createHarness(agent, { useSetup: true });

@@ -7,11 +7,17 @@ import { join } from "node:path";
 
 export const modelPort = 8080;
 const modelUrl = `http://127.0.0.1:${modelPort}`;
+const question = {
+  header: "Roll",
+  question: "Roll now?",
+  options: ["Wait", "Go"].map((label) => ({ label, description: label })),
+};
 const apiKey = "sk-made-up-0123456789abcdefghij";
 
 /**
  * `getFiles` returns configuration by path under HOME. `modalKeys` leave an idle agent with an empty prompt in a mode
  * in which text is not a message. `callOutsideSandbox` replaces `callShell` where the sandbox is on by default.
+ * `declineKeys` reject an MCP call in a way that lets the turn continue.
  */
 const definitions = {
   claude: {
@@ -40,6 +46,8 @@ const definitions = {
     callShell: (command) => ({ tool: { name: "Bash" }, input: { command } }),
     mcpTool: { name: "mcp__fleet__fleet_handover" },
     hookEvidence: { turnEnd: "hook", clear: "hook" },
+    askQuestion: { tool: { name: "AskUserQuestion" }, input: { questions: [{ ...question, multiSelect: false }] } },
+    declineKeys: ["Up", "Tab", "not now", "Enter"],
     clearCacheCommand: { "project/.claude/commands/clear-cache.md": "Delete the cache." },
     modalKeys: ["Escape"],
     // NORMAL mode has no indicator, so /clear is typed, and acts as editor commands.
@@ -72,6 +80,7 @@ model_providers.mock = { name = "mock", base_url = "${modelUrl}/v1", wire_api = 
     }),
     mcpTool: { namespace: "mcp__fleet", name: "fleet_handover" },
     hookEvidence: { turnEnd: "hook", clear: "screen" },
+    declineKeys: ["Up", "Enter"],
     modalKeys: ["/vim", "Enter"],
   },
   gemini: {
@@ -90,10 +99,13 @@ model_providers.mock = { name = "mock", base_url = "${modelUrl}/v1", wire_api = 
       },
     }),
     readyText: "no sandbox",
+    // It shows "Executing Hook" for three seconds after /clear.
+    clearSeconds: 10,
     dialogText: "● 1. Allow",
     callShell: (command) => ({ tool: { name: "run_shell_command" }, input: { command } }),
     mcpTool: { name: "mcp_fleet_fleet_handover" },
     hookEvidence: { turnEnd: "hook", clear: "hook" },
+    askQuestion: { tool: { name: "ask_user" }, input: { questions: [{ ...question, type: "choice" }] } },
     clearCacheCommand: { "project/.gemini/commands/clear-cache.toml": 'prompt = "Delete the cache."' },
     modalKeys: ["Escape"],
   },
@@ -119,6 +131,7 @@ model_providers.mock = { name = "mock", base_url = "${modelUrl}/v1", wire_api = 
       },
     }),
     readyText: "Build · mock",
+    clearSeconds: 10,
     dialogText: "Permission required",
     callShell: (command) => ({ tool: { name: "bash" }, input: { command, description: "Runs a command" } }),
     mcpTool: { name: "fleet_fleet_handover" },
@@ -127,6 +140,7 @@ model_providers.mock = { name = "mock", base_url = "${modelUrl}/v1", wire_api = 
       "project/.opencode/commands/clear-cache.md": "Delete the cache.",
       "project/.opencode/commands/new-cache.md": "Delete the cache.",
     },
+    askQuestion: { tool: { name: "question" }, input: { questions: [question] } },
     interruptKeys: ["Escape", "Escape"],
     // It has no vim mode. In its shell mode, /clear would run as a command.
     modalKeys: ["!"],

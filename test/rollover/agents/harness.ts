@@ -91,7 +91,7 @@ export async function createHarness(
     async function sendKeys(...keys) {
       for (const key of keys) {
         // Without a pause, an agent treats the key as part of a paste or an escape sequence.
-        await sleep(500);
+        await sleep(300);
         runTmux("send-keys", "-t", id, key);
       }
     }
@@ -112,12 +112,12 @@ export async function createHarness(
       await waitUntil(() => readScreen() && listRequests().length).toBe(1);
       const sendReply = (reply) => listRequests().at(-1).reply(reply);
 
-      /** Approves the call if the agent asks, and returns the text of its result. */
-      async function callTool(call) {
+      /** Sends `keys` if the agent shows a dialog for the call, and returns the text of its result. */
+      async function callTool(call, { dialogText = agent.dialogText, keys = ["Enter"] } = {}) {
         const previous = listRequests().at(-1);
         sendReply(call);
         await waitUntil(async () => {
-          if (readScreen().includes(agent.dialogText)) await sendKeys("Enter").then(() => sleep(500));
+          if (readScreen().match(dialogText)) await sendKeys(...keys).then(() => sleep(500));
           return listRequests().at(-1) !== previous;
         }).toBe(true);
         return listRequests().at(-1).messages.slice(previous.messages.length).join("\n");
