@@ -94,8 +94,8 @@ export async function openTransport({ scheme }: ClusterUrl, variables: TlsVariab
     if (tlsError) return new ClusterError("refused", `${node} ${tlsError}`);
     const code = formatExcerpt(String(getErrorCode(error) ?? getErrorMessage(error)));
     if (unsentCodePattern.test(code)) return new ClusterError("no-master", `${node} cannot be reached (${code})`);
-    const hint = tls ? "" : `; if it requires TLS, write ${scheme}+https://`;
-    return new ClusterError("no-master", `${node} closed the connection (${code}${hint})`, { maybeApplied: true });
+    const remedy = tls ? "" : `; if it requires TLS, write ${scheme}+https://`;
+    return new ClusterError("no-master", `${node} closed the connection (${code}${remedy})`, { maybeApplied: true });
   }
 
   return {

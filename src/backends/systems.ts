@@ -69,7 +69,7 @@ const postgresSystem: System = {
   urlOptions: {
     scope: /./,
     sslmode: new RegExp(`^(${sslModes.join("|")})$`),
-    // A multi-host URL usually has it. Writes go to the primary in any case.
+    // A libpq URL with several hosts usually has this option. It is ignored, since writes always go to the primary.
     target_session_attrs: /^(any|read-write|primary)$/,
   },
   getDatasetName: getDatabase,
@@ -97,7 +97,7 @@ const slurmSystem: System = {
   name: "Slurm",
   schemes: ["slurm"],
   load: () => import("./slurm/backend.ts"),
-  // With PrivateData=jobs one user's jobs are hidden from another, to whom they would read as lost.
+  // With PrivateData=jobs, a user cannot see another user's jobs, and a check would report them as lost.
   getDatasetName: () => `uid-${process.getuid?.()}`,
   supportsArrays: true,
   // A job's command is stored as its comment.
@@ -108,7 +108,7 @@ const slurmSystem: System = {
   electTimeoutMs: 180_000,
 };
 
-/** The URL syntax of `exec:` and `stdio:`. All after the colon is the command, so the scope travels in XCE_SCOPE. */
+/** The URL syntax of `exec:` and `stdio:`. Everything after the colon is the command, so XCE_SCOPE holds the scope. */
 const adapterSyntax: Pick<System, "isAdapter" | "parseUrl" | "formatUrl" | "getEnvironment"> = {
   isAdapter: true,
   parseUrl(command, base) {

@@ -3,7 +3,7 @@
 export interface Submission {
   id: string;
   command: string;
-  /** Set for an array, and then at least 2. */
+  /** The number of elements of an array, which is at least 2. Absent for a single job. */
   elements?: number;
 }
 
@@ -25,7 +25,7 @@ export interface Job {
   id: string;
   state: string;
   command: string;
-  /** It was cancelled but is still listed, as on Slurm: it is neither lost nor resurrected, and is not counted. */
+  /** The job was cancelled but is still listed, as on Slurm. It is neither lost nor resurrected, and is not counted. */
   isCancelled?: boolean;
 }
 
@@ -35,7 +35,7 @@ export interface Page {
   next?: string;
   /** The number of jobs in the scope, where the system tells it. */
   total?: number;
-  /** The list may go on at any node, because its cursor is a position in an order that they all share. */
+  /** Any node can continue the list from `next`, because all nodes list their jobs in the same order. */
   isCursorPortable?: boolean;
 }
 
@@ -46,7 +46,7 @@ export interface Member {
   unhealthyReason?: string;
   /** The system's own identifier of this member, where the member answered. */
   id?: string;
-  /** It is not meant to store jobs, as a witness or a server outside a stream's replica set. */
+  /** The node is not meant to store jobs, such as a witness or a server outside a stream's replica set. */
   isExempt?: boolean;
   /** On a primary that waits for named standbys: the setting that names them. */
   synchronousStandbys?: string;
@@ -57,7 +57,7 @@ export interface ClusterDescription {
   version?: string;
   /** The optional operations that an adapter declares, such as `consume`. */
   operations?: string[];
-  /** Where the URL must name every voting member. `id` matches `Member.id`; `address` is the advertised one. */
+  /** The voting members, which the URL must all name. `id` matches `Member.id`, and `address` is the advertised one. */
   voters?: { id: string; address: string }[];
 }
 
@@ -71,7 +71,7 @@ export interface Usage {
 
 export interface PageRequest {
   after?: string;
-  /** The jobs' states and commands may be left empty. */
+  /** The caller needs only the ids, so the backend may leave each job's state and command empty. */
   idsOnly: boolean;
 }
 
@@ -88,7 +88,9 @@ export interface ReplicaReader {
   getPosition?(address: string, context: RequestContext): Promise<bigint>;
 }
 
-/** Aborts when the answer is no longer needed. The signal is made on first use, which a hot path can avoid. */
+/**
+ * `signal` aborts when the answer is no longer needed. It is created on first use, so a hot path should not read it.
+ */
 export interface RequestContext {
   readonly signal: AbortSignal;
 }
@@ -99,7 +101,10 @@ export interface Backend {
   readonly nodes: readonly string[];
   /** A submit that may have been applied can be sent again without making a second job. */
   readonly isSubmitIdempotent: boolean;
-  /** Set where a request can hang on a node that would answer a fresh one: the milliseconds to wait first. */
+  /**
+   * After this long without a reply, a request is sent to the same node again. Set it if a request can hang on a node
+   * that would answer a new one.
+   */
   readonly retryAfterMs?: number;
 
   /** Resolves only when a primary has answered a real request. */
@@ -115,9 +120,9 @@ export interface Backend {
   supportsDelete?(node: string, context: RequestContext): Promise<boolean>;
   /** Reads from the current primary. */
   readPage(node: string, request: PageRequest, context: RequestContext): Promise<Page>;
-  /** Without this, the list is counted. */
+  /** If this is absent, the client counts the jobs of a list. */
   countJobs?(node: string, context: RequestContext): Promise<number>;
-  /** Tells which of up to `limit` ids exist. Without this, and for more ids, they are looked up in the list. */
+  /** Tells which of up to `limit` ids exist. If this is absent, or there are more ids, the client searches a list. */
   readonly find?: { limit: number; among(node: string, ids: string[], context: RequestContext): Promise<string[]> };
   /** Deletes some or all of the scope's jobs. It is called until `done`, with a new deadline each time. */
   purge(node: string, context: RequestContext): Promise<{ removed: number; done: boolean }>;

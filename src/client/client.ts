@@ -16,7 +16,10 @@ export const getDefaultTimeoutMs = (url: ClusterUrl): number => url.system.timeo
 /** Returns those of `ids`, which are canonical, that the cluster does not have. */
 export type Finder = (ids: string[]) => Promise<string[]>;
 
-/** The ids that `node` did not find. A reply about other jobs says nothing of these, and must not make them missing. */
+/**
+ * Returns the ids that `node` did not find. Throws if `foundIds` has an id that was not requested, because the reply
+ * may then belong to another request.
+ */
 export function getMissingIds(node: string, ids: string[], foundIds: string[]): string[] {
   if (foundIds.length === ids.length && foundIds.every((id, index) => id === ids[index])) return [];
   const presentIds = new Set(foundIds.map((id) => canonicalizeId(id) ?? ""));
@@ -43,7 +46,7 @@ export class Client {
   readonly url: ClusterUrl;
   readonly system: System;
   readonly timeoutMs: number;
-  /** For its capabilities. Requests go through `call` or `callMember`. */
+  /** Exposed so that callers can see which operations it has. Send requests through `call` or `callMember`. */
   readonly backend: Backend;
   readonly #calls = new CallGroup();
   readonly #submitOptions: CallOptions;
@@ -192,7 +195,7 @@ export class Client {
     }
   }
 
-  /** A node that does not answer is a row and not a failure, so the default timeout leaves time to detect that. */
+  /** A silent node is listed as down. The default timeout is at least 3 s, so that there is time to detect one. */
   listMembers(timeoutMs = Math.max(this.timeoutMs, 3000)): Promise<Member[]> {
     const options = { timeoutMs, isSingleAttempt: false };
     return this.callMember("the cluster", (_, context) => this.backend.listMembers(context), options);

@@ -28,7 +28,7 @@ export class ClusterError extends Failure {
     return this.kind === "bad-reply" || this.kind === "refused";
   }
 
-  /** The same failure, as the outcome of a request of which the failed one was only a step. */
+  /** A copy with another `maybeApplied`, for when the failed request was one step of a larger operation. */
   withMaybeApplied(maybeApplied: boolean): ClusterError {
     return new ClusterError(this.kind, this.detail, { maybeApplied });
   }
@@ -50,16 +50,16 @@ export function rethrowAsClusterError(error: unknown): never {
 export const isRefusal = (error: unknown): error is ClusterError & { kind: "refused" } =>
   error instanceof ClusterError && error.kind === "refused";
 
-/** Of several nodes' errors, the one that says the most about why the cluster does not serve. */
+/** Selects the most informative of several nodes' errors: a final one, else `not-ready`, else the first. */
 export const selectError = (errors: ClusterError[]): ClusterError | undefined =>
   errors.find(({ isFinal }) => isFinal) ?? errors.find(({ kind }) => kind === "not-ready") ?? errors[0];
 
-/** For the failure of a step that changes nothing, in a request that would have. */
+/** Use this when a read fails before the write that it prepares, so that nothing was applied. */
 export function rethrowAsUnapplied(error: unknown): never {
   throw error instanceof ClusterError ? error.withMaybeApplied(false) : error;
 }
 
-/** For the failure of a step that follows a change. */
+/** Use this when a step fails after a write was sent, so that the write may have been applied. */
 export function rethrowAsMaybeApplied(error: unknown): never {
   throw error instanceof ClusterError ? error.withMaybeApplied(true) : error;
 }

@@ -3,9 +3,9 @@
 export const maxElements = 100_000;
 
 export interface JobId {
-  /** Decimal digits with no leading zero. Text, because it runs to 2^63. */
+  /** Decimal digits with no leading zero. It is a string because it can be as large as 2^63 - 1. */
   number: string;
-  /** From 1, or 0 when this is not an array's element. */
+  /** The element's index, starting at 1, or 0 for a job that is not part of an array. */
   element: number;
 }
 
@@ -24,7 +24,7 @@ export const formatId = ({ number, element }: JobId): string =>
 // Nearly every id is already in this form, and a check of a million jobs reads each one twice.
 const canonicalPattern = /^0-0-[1-9]\d{0,18}-0$/;
 
-/** The one spelling by which ids are compared, or nothing for a malformed id. */
+/** Returns the form in which ids are compared, without leading zeros, or `undefined` for a malformed id. */
 export function canonicalizeId(text: string): string | undefined {
   if (canonicalPattern.test(text) && (text.length < 25 || text < "0-0-9223372036854775808")) return text;
   const id = parseId(text);

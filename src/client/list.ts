@@ -1,4 +1,4 @@
-/** Streams the pages of a list that is complete, or fails. An incomplete list would read as lost data. */
+/** Reads a list page by page, and fails unless it is complete, because an incomplete list would look like lost data. */
 
 import type { Job, Page } from "./backend.ts";
 import { ClusterError } from "./errors.ts";
@@ -17,13 +17,13 @@ export interface JobSink {
   addJob(job: Job): boolean;
   /** A repeated id is a second stored job, and counts towards the list's total. */
   readonly countsRepeats?: boolean;
-  /** Called when the list had more entries than its total, so that its repeats are not stored jobs. */
+  /** Called if the list had more entries than its total, which shows that a repeated id was one job listed twice. */
   discardRepeats?(): void;
-  /** The length of the text that it keeps in memory. */
+  /** How many characters of job data the sink keeps in memory. */
   readonly retainedCharacters?: number;
 }
 
-/** The list ended with fewer jobs than its total, in every attempt. `sink` received the last. */
+/** Every attempt at a list ended with fewer jobs than the list's total. `sink` has the jobs of the last attempt. */
 export class ShortListError extends ClusterError {
   readonly sink: JobSink;
 
@@ -33,7 +33,7 @@ export class ShortListError extends ClusterError {
   }
 }
 
-/** Returns why the list must be started again, if it must. */
+/** Makes one attempt at a list. Returns an error if another attempt may succeed, and throws one if it cannot. */
 async function scanOnce(fetchPage: FetchPage, sink: JobSink): Promise<ClusterError | undefined> {
   const cursors = new Set<string>();
   let page = await fetchPage();

@@ -39,15 +39,15 @@ export interface System {
   urlOptions?: Record<string, RegExp>;
   /** The port of a host that is named without one; 0 keeps the bare host. Without this, a port is required. */
   defaultPort?: number;
-  /** The variable that selects the namespace in which its scopes lie. */
+  /** The environment variable that selects the namespace of the scopes. */
   namespaceVariable?: string;
   /** Which data set the URL selects, where the same hosts serve several. It is part of a journal's cluster identity. */
   getDatasetName?(url: ClusterUrl): string | undefined;
   /** The variables, other than XCE_MASTERS, that a child needs in order to use the same scope. */
   getEnvironment?(url: ClusterUrl): Record<string, string>;
-  /** Its URL is a user's command, whose arguments are not displayed and whose answers are tested. */
+  /** The URL is a user's command. Its arguments are never displayed, and a soak runs a self-test on it first. */
   isAdapter?: boolean;
-  /** It elects a primary only while a majority of its members is up. */
+  /** The system elects a primary only while a majority of its members is up. */
   needsMajority?: boolean;
   supportsArrays?: boolean;
   /** The longest command that the system stores under its default settings. */
@@ -89,7 +89,7 @@ export function parseScope(text: string | undefined): string {
 
 /** Parses `HOST:PORT,…[/SCOPE][?OPTIONS]`. */
 export function parseHostUrl(text: string, { scheme, system }: Pick<ClusterUrl, "scheme" | "system">): ClusterUrl {
-  // The URL is not repeated here, because what stands before the @ is a password.
+  // The message does not quote the URL, because the text before the @ may be a password.
   if (text.includes("@")) {
     throw createUsageError("a cluster URL takes no credentials; set the system's own variables instead");
   }

@@ -144,7 +144,7 @@ export const commands: Record<string, Command> = {
     usage: "",
     description: "Pass when the URL reaches each voting member exactly once.",
     parse: () => async (session) => {
-      const result = await (await import("../client/membership.ts")).verifyMembership(await session.getClient());
+      const result = await (await import("../client/health.ts")).verifyMembership(await session.getClient());
       session.setResult(result, `expect-members ok: members=${result.members.length}`);
     },
   },

@@ -2,7 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { expect, test } from "vitest";
 import { ClusterError } from "../../src/client/errors.ts";
 import { CallGroup } from "../../src/client/failover.ts";
-import { findMembershipError } from "../../src/client/membership.ts";
+import { findMembershipError } from "../../src/client/health.ts";
 
 const answer = async () => "ok";
 const neverAnswer = () => new Promise(() => {});

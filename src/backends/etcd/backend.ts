@@ -60,7 +60,7 @@ export async function openBackend(url: ClusterUrl): Promise<Backend> {
   /** The nodes where only the gateway works, as behind an HTTP proxy or at a --listen-client-http-urls address. */
   const gatewayOnlyNodes = new Set<string>();
 
-  /** A list that fits in its first page needs only the gateway, which starts sooner. */
+  /** The first page is read through the JSON gateway, which avoids loading the gRPC code, and later pages over gRPC. */
   const createReader = (
     node: string,
     keysOnly: boolean,

@@ -13,7 +13,7 @@ export const tlsVariables = { ca: "ETCDCTL_CACERT", cert: "ETCDCTL_CERT", key: "
 /** A request that is sent during an election can hang for seven seconds, where a fresh one would be answered. */
 export const retryAfterMs = 1000;
 
-// From 3.6 on there is no "error" field, only these.
+// Only these two fields are in every release: etcd 3.6 dropped the "error" field.
 const ErrorBody = object({ code: number(), message: string() });
 const Login = object({ token: pipe(string(), regex(/^[!-~]+$/)) });
 
@@ -53,7 +53,7 @@ function readCredentials(): { name: string; password: string } | undefined {
 export class Gateway {
   readonly #transport: Transport;
   readonly #user = readCredentials();
-  /** Empty where the cluster requires none. */
+  /** The authentication token. It is empty if the cluster has authentication turned off. */
   #token?: string;
   /** Checking a password is slow by design, so requests that start together share one login. */
   readonly #logins = new Map<string, { startedAt: number; token: Promise<string> }>();

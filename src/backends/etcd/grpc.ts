@@ -49,7 +49,7 @@ export function decodeRangeReply(frame: Buffer): RangeReply {
   return reply;
 }
 
-/** Each page has a connection of its own, which leaves none to go stale. */
+/** Opens a new connection for each request, so there is no idle connection that could have broken unnoticed. */
 export async function fetchGrpcRange(
   transport: Transport,
   node: string,

@@ -64,7 +64,7 @@ export class Membership {
     return { address, id, role: status.leader === status.header.member_id ? "primary" : "follower", unhealthyReason };
   }
 
-  /** Some releases show these only to the root role, which a load does not need. */
+  /** Some releases show the version and the members only to the root role, so a refusal leaves them undefined. */
   async describe(node: string, context: RequestContext): Promise<ClusterDescription> {
     const ignoreRefusal = (error: unknown): undefined => {
       if (!isRefusal(error)) throw error;

@@ -15,7 +15,7 @@ const maxSmallSampleCount = 64;
 /** etcd reads a range on one processor, so a page asks for this many ranges at once. */
 const rangesPerPage = 3;
 
-/** Every id sorts from the first of these and before the second. */
+/** Every id is at least `idRangeStart` and less than `idRangeEnd`, in byte order. */
 export const idRangeStart = "0-0-0";
 export const idRangeEnd = "0-0-:";
 
@@ -76,7 +76,7 @@ export async function readRange({ node, prefix, fetch }: RangeReader, cursor: Cu
   return { jobs, count, next: [`${last?.id}\0`, computeWidth(width, count, nextLimit), nextLimit] };
 }
 
-/** `count` is that of the first range. */
+/** Reads up to `rangesPerPage` consecutive ranges. The result's `count` is the number of keys in the first one. */
 export async function readPage(reader: RangeReader, first: Cursor): Promise<Batch> {
   const cursors: Cursor[] = [];
   for (let cursor: Cursor | undefined = first; cursor && cursors.length < rangesPerPage; cursor = getNextRange(cursor))

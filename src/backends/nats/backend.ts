@@ -95,7 +95,7 @@ export async function openBackend({ masters, scope, options }: ClusterUrl, timeo
 
   return {
     nodes: [`the leader of the NATS stream ${stream}`],
-    // Deduplication lasts two minutes, and a crash can erase its state.
+    // JetStream's deduplication cannot make a retry safe: it lasts two minutes, and a crash can erase its state.
     isSubmitIdempotent: false,
     probe: () => findStream(servers, names),
     submit: (_, job, context) => withWriter(context, (view) => publishJob(view, job)),

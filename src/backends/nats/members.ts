@@ -14,7 +14,7 @@ interface StreamNames {
   subject: string;
 }
 
-/** What one server can learn of the stream. */
+/** The state of the stream, as one server reports it. */
 export interface StreamView {
   session: Session;
   /** Absent when the metadata leader has no such stream. */

@@ -27,7 +27,7 @@ export interface Api {
   close(): void;
 }
 
-/** Elections and invalid jobs both give 500, so the body decides. */
+/** Nomad answers HTTP 500 both during an election and for an invalid job, so the body decides the error's kind. */
 export function createNomadError(reply: Reply): ClusterError {
   const { node, status, body } = reply;
   const detail = `${node} says: ${formatExcerpt(body.replace(/\s+/g, " "))}`;

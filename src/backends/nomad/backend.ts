@@ -8,8 +8,7 @@ import { getActiveMs } from "../../platform/clock.ts";
 import { computePageSize, samplePageSize } from "../page-size.ts";
 import { openApi } from "./api.ts";
 import { ScopeJobs } from "./jobs.ts";
-import { confirmLeader } from "./leader.ts";
-import { describeServers, listServers } from "./members.ts";
+import { confirmLeader, describeServers, listServers } from "./members.ts";
 
 const maxPageSize = 4000;
 const purgeBatchSize = 1000;

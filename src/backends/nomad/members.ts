@@ -1,13 +1,14 @@
-/** The roles of Nomad's servers, as each reports its own. */
+/** The roles of Nomad's servers, and the confirmation that their leader is current. */
 
 import { setTimeout as sleep } from "node:timers/promises";
-import { type InferOutput, object, optional, pipe, regex, string, transform } from "valibot";
+import { array, type InferOutput, object, optional, pipe, regex, string, transform } from "valibot";
 import type { ClusterDescription, Member, RequestContext } from "../../client/backend.ts";
 import { ClusterError } from "../../client/errors.ts";
 import { describeFailedMember, pollMember, probeMember } from "../../client/members.ts";
 import { getActiveMs } from "../../platform/clock.ts";
 import type { Reply } from "../http.ts";
 import { parseReply } from "../http.ts";
+import { waitForMajority } from "../majority.ts";
 import { type Api, createNomadError } from "./api.ts";
 import type { ScopeJobs } from "./jobs.ts";
 
@@ -40,7 +41,7 @@ function parseServer(reply: Reply): Server {
   return { ...stats.raft, ...member?.Tags, leader: stats.nomad?.leader_addr };
 }
 
-/** `operator/raft/configuration` has the same voters, but needs a management token. */
+/** Reads the voters from `agent/self`, because `operator/raft/configuration` would need a management token. */
 export async function describeServers(api: Api, node: string, context: RequestContext): Promise<ClusterDescription> {
   const reply = await fetchSelf(api, node, context);
   // A token needs no agent policy to submit and check jobs.
@@ -79,7 +80,7 @@ export async function listServers(
     (server): server is Server => !(server instanceof ClusterError) && server.state === "Leader",
   );
   const leaderAddress = leader && nodes[servers.indexOf(leader)];
-  /** NaN where the server gives none, which fails every comparison. */
+  /** Resolves to NaN if the server does not answer, so that every comparison with the index is false. */
   async function pollJobsIndex(node: string, stale: boolean): Promise<number> {
     const index = await pollMember(context, (probeContext) => scopeJobs.getIndex(node, stale, probeContext));
     return index instanceof ClusterError ? Number.NaN : index;
@@ -109,4 +110,32 @@ export async function listServers(
       }
     }),
   );
+}
+
+/** Raft's leader lease: a running leader that has been replaced steps down within this time. */
+const leaderLeaseMs = 500;
+
+/**
+ * Resolves once the leader to which `node` forwards reads has every job that was acknowledged before this call. Nomad's
+ * leader serves reads without asking its followers, so one that resumes from a pause serves its old state until it
+ * notices its successor. The jobs that the successor acknowledged would then be reported as lost.
+ */
+export async function confirmLeader(api: Api, nodes: string[], node: string, context: RequestContext): Promise<void> {
+  // With `stale`, each server answers from its own state. These two endpoints need no token.
+  const getLeader = async (server: string): Promise<string> =>
+    parseReply(string(), await api.call(server, "GET", "status/leader?stale=true", context));
+  const [leader, peersReply] = await Promise.all([
+    getLeader(node),
+    api.call(node, "GET", "status/peers?stale=true", context),
+  ]);
+  if (!leader) throw new ClusterError("no-master", `${node} says: No cluster leader`);
+  const voterCount = parseReply(array(string()), peersReply).length;
+  if (voterCount <= 1) return;
+
+  const lease = sleep(leaderLeaseMs, undefined, { ref: false });
+  const votes = nodes.map(async (server) => (server === node ? leader : getLeader(server)));
+  if ((await Promise.race([waitForMajority(votes, "servers", voterCount).catch(() => {}), lease])) === leader) return;
+  // The URL may name too few servers for a majority. A leader that outlasts its lease is current too.
+  await lease;
+  if ((await getLeader(node)) !== leader) throw new ClusterError("not-ready", `the leader of ${node} has just changed`);
 }

@@ -31,7 +31,7 @@ export function convertError(address: string, error: unknown, wasSent: boolean):
   const message = formatExcerpt(getErrorMessage(error));
   if (error instanceof DatabaseError) {
     const { code = "", severity } = error;
-    // FATAL and PANIC can follow the commit record. The severity may be translated, which errs towards unknown.
+    // FATAL and PANIC can follow the commit record. A server that translates "ERROR" gets the safe outcome, unknown.
     const isRolledBack = /^(25|42)/.test(code) || (severity === "ERROR" && /^(22|23|53|54)/.test(code));
     const detail = `${address} reports: ${message} (SQLSTATE ${code})${remedies[code] ?? ""}`;
     const kind = transientStates.test(code) ? "not-ready" : "refused";
@@ -48,7 +48,7 @@ export function convertError(address: string, error: unknown, wasSent: boolean):
     : new ClusterError("no-master", `${address} cannot be reached (${getErrorCode(error) ?? message})`, options);
 }
 
-/** Together they leave a third of the default `max_connections` to others. */
+/** The two pools together leave about a third of the default `max_connections` of 100 to other clients. */
 const maxConnections = { read: 4, write: 64 };
 type PoolName = keyof typeof maxConnections;
 

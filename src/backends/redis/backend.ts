@@ -41,7 +41,7 @@ export async function openBackend(url: ClusterUrl, timeoutMs: number): Promise<B
     return connection;
   }
 
-  /** The node that the sentinels agree on, provided that it agrees too. */
+  /** Connects to the node that a majority of the sentinels name as the primary, if its own role is master. */
   async function connectToPrimary(): Promise<RedisConnection> {
     const votes = masters.map((address) => getPrimaryAddress(connect(address), masterName));
     const connection = connect(await waitForMajority(votes, "sentinels"));

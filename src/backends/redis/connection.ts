@@ -92,7 +92,7 @@ export class RedisConnection {
       socketTimeout: timeoutMs,
       disconnectTimeout: 0,
       lazyConnect: true,
-      // Only the client may send a request again, because only it knows what that means for the outcome.
+      // ioredis must not retry, because `Client` has to count every attempt that may have been applied.
       retryStrategy: null,
       enableOfflineQueue: false,
       autoResendUnfulfilledCommands: false,
@@ -158,7 +158,7 @@ export class RedisConnection {
     }
   }
 
-  /** Redis sends each of these instead of running the command, so the command was not applied. */
+  /** Redis sends an error reply instead of running the command, so the command was not applied. */
   #classifyErrorReply(reply: string): ClusterError {
     const { address } = this;
     const message = (reply.startsWith("NOAUTH") && this.#authError?.message) || reply;

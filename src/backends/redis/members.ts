@@ -26,7 +26,7 @@ interface DataNode {
 
 const isLoading = (info: Info): boolean => info.loading === "1" || info.async_loading === "1";
 
-/** Why a replica's copy and offset are not those of the primary's history. */
+/** Why a follower's data and offset cannot be compared with the primary's, or `undefined` if they can. */
 export function getReplicationError(info: Info, primary: Info | undefined): string | undefined {
   if (isLoading(info)) return "is loading its data";
   if (info.master_sync_in_progress === "1") return "is resynchronising with the primary";
@@ -129,7 +129,7 @@ export async function listDataNodes(
       ...views.map((view) => (view instanceof ClusterError ? 0 : view.unannouncedCount)),
     );
     if (replicaCount >= nodes.length + unannouncedCount) return "has a replica that no sentinel knows yet";
-    // While a cluster starts, its primary is the only known node. One that stays alone has no replicas.
+    // Just after a start, the replicas may not have connected yet. A primary that stays alone is taken to have none.
     const isStarting = sentinels.length > 1 && Number(info.uptime_in_seconds) <= discoveryIntervalSeconds;
     return replicaCount === 0 && isStarting ? "has no replica" : undefined;
   }

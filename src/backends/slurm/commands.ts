@@ -30,7 +30,7 @@ function classifyFailure(program: string, { status, stderr }: Pick<CommandResult
   const lastLine = stderr.trim().split("\n").at(-1);
   if (!lastLine || status > 128) return new ClusterError("bad-reply", `${program} ended without an answer`);
   const detail = `${program} says: ${formatLastLines(stderr)}`;
-  // The credential that failed may be the reply's, and then the request has been served.
+  // Unless the request could not be encoded, it may be the reply that failed authentication, after the job was stored.
   if (authErrorPattern.test(stderr))
     return new ClusterError("refused", detail, { maybeApplied: !/encode failed/.test(stderr) });
   if (unsentPattern.test(lastLine)) return new ClusterError("no-master", detail);

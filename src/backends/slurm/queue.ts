@@ -25,7 +25,7 @@ const createFormatError = (): ClusterError =>
 
 /** `prefix` is what precedes the id in a job's name. */
 export async function readQueue(prefix: string, runSqueue: (args: string[]) => Promise<string>): Promise<SlurmJob[]> {
-  // Other users' names and comments may hold any character, newlines included, but not these.
+  // Other users' job names and comments can hold any character, including a newline, so the separators are random.
   const [rowSeparator, fieldSeparator] = [`<${randomUUID().slice(-12)}>`, `<${randomUUID().slice(-12)}>`];
   const format = rowSeparator + ["%j", "%F", "%K", "%T", "%U", "%y", "%k"].join(fieldSeparator);
   const [preamble, ...rows] = (await runSqueue(["--all", "--array", "--states=all", `--format=${format}`])).split(
