@@ -2,9 +2,10 @@
 
 import { existsSync, readFileSync, rmSync } from "node:fs";
 import type { CheckResult } from "../checker/check-result.ts";
+import { describeAnomaly } from "../checker/wording.ts";
 import { getDefaultTimeoutMs } from "../client/client.ts";
 import { Failure, Status } from "../platform/status.ts";
-import { formatCount, formatDuration } from "../report/format.ts";
+import { formatList } from "../report/format.ts";
 import type { CommandRecord } from "../script/json.ts";
 import { quoteScriptWord } from "../script/words.ts";
 import { assertListIsComplete } from "./adapter-self-test.ts";
@@ -20,12 +21,9 @@ const maxPurgedScopeChecks = 20;
 export const getReadTimeoutMs = ({ options, electTimeoutMs }: RunContext): number =>
   options.timeout ?? Math.min(electTimeoutMs, 30_000);
 
-function describeFailure({ options }: RunContext, { result, error = "" }: CommandRecord<CheckResult>): string {
-  const duration = formatDuration(options.settle);
-  const findings = result?.anomalies.map(({ kind, count }) =>
-    kind === "lost"
-      ? `${count} of ${result.checked} acknowledged jobs stayed missing for ${duration}`
-      : `${formatCount(count, "job")} stayed ${kind} for ${duration}`,
+function describeFailure({ result, error = "" }: CommandRecord<CheckResult>): string {
+  const findings = result?.anomalies.map((anomaly) =>
+    describeAnomaly({ ...anomaly, checked: result.checked }, formatList(anomaly.addresses) || undefined),
   );
   return findings?.join("; ") || error;
 }
@@ -92,7 +90,7 @@ async function checkScope(
       output.writeEvent({ type: "check", result, nodes, isConclusive, isPurgedScope });
     }
   }
-  if (status) throw new Failure(status as Status, describeFailure(context, record));
+  if (status) throw new Failure(status as Status, describeFailure(record));
 }
 
 /**

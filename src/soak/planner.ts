@@ -11,6 +11,7 @@ import { maskSecrets, registerCommandSecrets, registerSecretVariables } from "..
 import { createUsageError } from "../platform/status.ts";
 import { parseOptionalInteger } from "../platform/values.ts";
 import { parseDefect } from "../reference/defects.ts";
+import { maxPayloadBytes } from "../workload/load.ts";
 import { type Fault, listCustomActionTypes } from "./custom-fault.ts";
 import { formatCommand, parseNumericOptions, type SoakOptions, validateOptions } from "./options.ts";
 import {
@@ -178,6 +179,12 @@ function formatRepeatCommand(options: SoakOptions, seed: number, electTimeout?: 
   );
 }
 
+function assertPayloadFits(byteCount: number, { system }: Cluster): void {
+  const limit = system.maxPayloadBytes ?? maxPayloadBytes;
+  if (byteCount > limit)
+    throw createUsageError(`--payload-bytes is ${byteCount}, and ${system.name} takes at most ${limit}`);
+}
+
 export async function preparePlan(options: SoakOptions): Promise<PreparedPlan> {
   validateOptions(options);
   const { env } = process;
@@ -201,11 +208,7 @@ export async function preparePlan(options: SoakOptions): Promise<PreparedPlan> {
   const cluster = await createPlannedCluster(clusterPlan, options.control);
   if (options.keepGoing && !cluster.isOwned)
     throw createUsageError("--keep-going needs a cluster that xce_test starts");
-  const { name: systemName, maxPayloadBytes = Number.POSITIVE_INFINITY } = cluster.system;
-  if ((numbers.payloadBytes ?? 0) > maxPayloadBytes)
-    throw createUsageError(
-      `--payload-bytes is ${numbers.payloadBytes}, and ${systemName} takes at most ${maxPayloadBytes}`,
-    );
+  assertPayloadFits(numbers.maxPayloadBytes ?? numbers.payloadBytes ?? 0, cluster);
   const customFaults: Fault[] = [];
   const selectedRounds = listRounds(listChoices(options, cluster), { cluster, customFaults }, seed);
   const { rounds, notTested } = planRounds(options, selectedRounds, cluster, explicitRoundCount);
@@ -220,7 +223,9 @@ export async function preparePlan(options: SoakOptions): Promise<PreparedPlan> {
       concurrency: 16,
       linger: 0,
       settle: 10_000,
-      ...(cluster.isOwned ? { maxJobs: 50_000, rejoinSettle: 0 } : { rate: 500, maxJobs: 5000, rejoinSettle: 1000 }),
+      ...(cluster.isOwned
+        ? { deletePercent: 20, maxJobs: 50_000, rejoinSettle: 0 }
+        : { deletePercent: 0, rate: 500, maxJobs: 5000, rejoinSettle: 1000 }),
       ...numbers,
       ...(electTimeout && { electTimeout }),
     },
