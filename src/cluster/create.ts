@@ -53,7 +53,7 @@ async function createSandbox(
   return new SandboxCluster({ definition, file, settings: options.settings, nodeCount, isolation });
 }
 
-/** It starts nothing, and changes nothing. */
+/** Validates the file and the options, and returns a driver that has not started anything yet. */
 export async function createCluster(definition: ClusterDefinition, options: ClusterOptions): Promise<Cluster> {
   const file = parseClusterFile(definition, options.isSupervised);
   return Object.assign(await createDriver(definition, file, options), { faults: file.faults });

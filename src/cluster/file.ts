@@ -81,7 +81,7 @@ function validateSandboxUrl(template: string, values: TemplateValues): void {
     url = expandUrl(template, values);
   } catch (error) {
     if (/\{hosts:[^{}]*\}/.test(template)) throw error;
-    // If the URL parses with valid hosts, they were the cause, and the parser's remedy, HOST:PORT, is invalid here.
+    // This throws any error that is not about the hosts. For the hosts, the parser would advise HOST:PORT, which is wrong here.
     expandUrl(template.replace(/(?<=\/\/)[^/?]*/, "{hosts:1}"), values);
     throw new Error(remedy);
   }
@@ -123,7 +123,7 @@ export function parseClusterFile({ name, text, bases }: ClusterDefinition, isSup
 
   const { success, output: file, issues } = v.safeParse(selectSchema(data), data);
   if (!success) {
-    // A misspelt key is also a missing one, and the misspelling is the cause.
+    // A misspelt key is reported both as unknown and as missing. The former names the cause.
     const issue = issues.find(({ expected }) => expected === "never") ?? issues[0];
     const path = issue.path?.map(({ key }) => String(key)) ?? [];
     const subject = formatExcerpt(path.join("."), 80) || "the file";

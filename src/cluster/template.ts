@@ -12,7 +12,7 @@ export interface TemplateValues {
   hosts?: string[];
 }
 
-// `${NAME}` belongs to the shell of an adapter.
+// `${NAME}` is no placeholder: it is left for the shell that runs an adapter.
 const placeholderPattern = /(?<!\$)\{(?:hosts(:[^{}]*)?|([A-Z][A-Z\d_]*))\}/g;
 
 /** As `suggestWord`, for names in capitals. */

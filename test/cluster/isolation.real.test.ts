@@ -83,11 +83,12 @@ test("two soaks with the same addresses run side by side", async () => {
 });
 
 describe("where user namespaces are forbidden", () => {
-  test("process faults run, and the others are named as not tested", async () => {
+  test("process faults run, and the others make the run inconclusive", async () => {
     const sandbox = createUserSandbox();
     const flags = `${await writeTrackedEtcd(sandbox)} --faults kill-primary,network`;
     const result = await startSoak(sandbox, forbidNamespaces, flags).done;
-    expectPassed(result);
+    expect(result).toMatchObject({ code: 3, out: expect.stringMatching(/kill-primary on node \d: ok/) });
+    expect(result.out).toMatch(/^INCONCLUSIVE rounds=1 acked=[1-9]\d* lost=0 /m);
     expect(result.out).toMatch(/^not tested: .*isolate-primary/m);
     expect(sandbox.read("out/result.json")).toContain("namespaces are forbidden");
     await expectNothingLeft(sandbox);

@@ -28,7 +28,7 @@ export const listServers = (commands: HostProcess[]): ServerProcess[] => command
 
 export class HostProcess {
   readonly options: HostProcessOptions;
-  /** That of the latest start. */
+  /** The process of the latest start, which may have exited. */
   server?: ServerProcess;
   #starting?: Promise<ServerProcess>;
   #startCount = 0;

@@ -5,7 +5,7 @@ import { getErrorMessage } from "../../platform/status.ts";
 import { getSearchPath, isInstalled } from "../programs.ts";
 
 export interface Isolation {
-  /** `root` and `user` create namespaces, the latter within a user namespace. */
+  /** `root` creates the namespaces directly, `user` creates them in a user namespace, and `loopback` has none. */
   mode: "root" | "user" | "loopback";
   /** Why there are no namespaces, with the remedy. */
   fallbackReason?: string;

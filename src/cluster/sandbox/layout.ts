@@ -1,18 +1,18 @@
-/** The addresses, the directory and the process tags of a sandbox. The driver chooses them, so it can clean up alone. */
+/** A sandbox's addresses, directory and process tags. The driver chooses them, so it can clean up if the supervisor dies. */
 
 import { randomBytes, randomInt } from "node:crypto";
 import { tmpdir } from "node:os";
 import { resolve } from "node:path";
 
 export interface Layout {
-  /** In the order of the node numbers. */
+  /** The nodes' addresses, in the order of the node numbers. */
   hosts: string[];
   serviceHost: string;
   clientHost: string;
   hasNamespaces: boolean;
   /** With namespaces it is on a tmpfs, which exists only in the supervisor's mount namespace. */
   rootDirectory: string;
-  /** The first of `tagCount` tags. It is the supervisor's, and each command has one of the others. */
+  /** The supervisor's process tag. Each command gets one of the following tags, up to `tagCount` in all. */
   firstTag: number;
 }
 

@@ -1,4 +1,4 @@
-/** What a sandbox without namespaces does itself: it guards against a real server on this machine, and cleans up. */
+/** Without namespaces, the sandbox must check that no real server is at its addresses, and must clean up after itself. */
 
 import { once } from "node:events";
 import { rmSync } from "node:fs";
@@ -48,7 +48,7 @@ export async function assertAddressesUnused(
   }
 }
 
-/** Kills the sandbox's other processes, and removes its directory. Both halves call it, since either may be killed. */
+/** Kills the sandbox's processes, and removes its directory. The driver and the supervisor both call it, as either may die. */
 export async function removeLoopbackSandbox({ firstTag, rootDirectory }: Layout): Promise<void> {
   const isSandboxTag = (tag: number): boolean => tag >= firstTag && tag < firstTag + tagCount;
   const listMembers = (): ProcessInfo[] =>

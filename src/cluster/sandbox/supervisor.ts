@@ -2,11 +2,15 @@
 
 import { existsSync, rmSync } from "node:fs";
 import { join } from "node:path";
+import { defineCommand } from "citty";
 import type { SiteCount } from "../../disk/actions.ts";
 import { NodeDisks } from "../../disk/node-disks.ts";
 import { runProgram } from "../../platform/programs.ts";
+import { serveCalls } from "../../platform/rpc.ts";
 import { registerSecretVariables } from "../../platform/secrets.ts";
 import { ServerProcess } from "../../platform/server-process.ts";
+import { trapSignals } from "../../platform/signals.ts";
+import { Status } from "../../platform/status.ts";
 import { waitUntil } from "../../platform/wait.ts";
 import { ActionRunner, getRequiredOperations } from "../actions.ts";
 import type { ClusterNode, FaultAction, FaultEffect, NodeExit, NodeLog } from "../cluster.ts";
@@ -31,7 +35,7 @@ export class Supervisor {
   #disks?: NodeDisks;
   #actions!: ActionRunner;
 
-  /** The first call. It resolves with the server's version. */
+  /** Must be called first. It resolves with the server's version once `init` has succeeded. */
   async start(config: SandboxConfig): Promise<string | undefined> {
     const { layout, actionTypes } = config;
     // This process shortens lines of the logs, and a secret that is cut in two could not be masked later.
@@ -202,3 +206,13 @@ export class Supervisor {
     await removeLoopbackSandbox(this.#config.layout);
   }
 }
+
+export const sandboxCommand = defineCommand({
+  meta: { name: "xce_test sandbox", description: "Supervise a soak's sandbox (internal)", hidden: true },
+  args: {},
+  async run(): Promise<number> {
+    const supervisor = new Supervisor();
+    await Promise.race([new Promise(trapSignals), serveCalls(supervisor)]).finally(() => supervisor.dispose());
+    return Status.ok;
+  },
+});
