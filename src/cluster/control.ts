@@ -3,7 +3,7 @@
 import { parseUrl } from "../backends/registry.ts";
 import { createArgumentMasker, formatProgramName, registerCommandSecrets } from "../platform/secrets.ts";
 import { quoteShellWord } from "../platform/shell.ts";
-import { getActionId } from "./actions.ts";
+import { getActionId, getRequiredOperations } from "./actions.ts";
 import type {
   ActionType,
   Cluster,
@@ -21,7 +21,7 @@ import { type NodeCall, runCall, runOnNodes } from "./control-action.ts";
 export type Control = string | ((word: string, node: ClusterNode) => unknown);
 
 /** For each action, the word that the control command is given to inject it, and the word to revert it. */
-export const controlWords = {
+const controlWords = {
   kill: ["kill", "start"],
   terminate: ["terminate", "start"],
   pause: ["pause", "resume"],
@@ -80,7 +80,8 @@ export class ControlCluster implements Cluster {
     const { commands } = this.#options;
     if (type === "command") return undefined;
     const words = getWords(type);
-    if (!words) return `a control command has no ${type} action; use a cluster file with processes or ssh`;
+    const fileKeys = getRequiredOperations(type) === "network" ? "processes or ssh" : "processes";
+    if (!words) return `a control command has no ${type} action; use a cluster file with ${fileKeys}`;
     const missing = commands && words.find((word) => !commands[word] && !(word === "start" && this.isSupervised));
     return missing && `the cluster file has no command for control.${missing}; add one`;
   }
