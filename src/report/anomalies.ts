@@ -12,7 +12,7 @@ import {
   formatNumber,
 } from "./format.ts";
 import type { ActionResult, RoundAnomaly, RoundResult, RunResult } from "./result.ts";
-import { findNearestFault, formatAckTime, getPrecedingFaults } from "./timing.ts";
+import { formatAckTime, getPrecedingFaults } from "./timing.ts";
 
 /** `text` is not yet escaped. The page sets the parts between backticks as code. */
 export interface Statement {
@@ -29,21 +29,26 @@ const nodeStates = new Map([
   ["fsync-error", "had a failing sync"],
   ["kill", "was down"],
   ["terminate", "was down"],
-  ["wipe", "was down"],
 ]);
 
 const crashes = new Map([
   ["kill", "was killed"],
   ["terminate", "was stopped"],
   ["power-cut", "lost power"],
-  ["wipe", "was wiped"],
 ]);
 
-/** Returns the action that was in place on `node` for all of `range`. */
-function findActionDuring(rounds: RoundResult[], node: number, range: AcknowledgementRange): ActionResult | undefined {
-  const isInPlace = ({ nodes, injectedAt, revertedAt = Number.POSITIVE_INFINITY }: ActionResult): boolean =>
-    nodes.includes(node) && injectedAt <= range.firstAckedAt && range.lastAckedAt <= revertedAt;
-  return rounds.flatMap(({ actions }) => actions).find(isInPlace);
+/** Returns the action that was in place on `node` for all of `range`, in `round` or an earlier round. */
+function findActionDuring(
+  result: RunResult,
+  round: RoundResult,
+  node: number,
+  range: AcknowledgementRange,
+): ActionResult | undefined {
+  const isInPlace = ({ nodes, injectedAt, revertedAt }: ActionResult): boolean =>
+    nodes.includes(node) && injectedAt <= range.firstAckedAt && range.lastAckedAt <= (revertedAt ?? 0);
+  return getPrecedingFaults(result, round)
+    .flatMap((fault) => fault.round.actions)
+    .find(isInPlace);
 }
 
 /** Returns undefined unless one known node acknowledged every lost job. */
@@ -52,22 +57,17 @@ function describeLoss(result: RunResult, round: RoundResult, anomaly: RoundAnoma
   const node = findNodeNumber(result, round, range?.address);
   const primary = round.replicas.find(({ isPrimary }) => isPrimary)?.node;
   if (range?.count !== anomaly.count || node === undefined || primary === undefined) return undefined;
-  const intervals = getPrecedingFaults(result, round);
-  const action = findActionDuring(
-    intervals.map((interval) => interval.round),
-    node,
-    range,
-  );
+  const action = findActionDuring(result, round, node, range);
   const site = action?.type === "crash-point" && round.actions.includes(action) && round.crashPoint?.site;
   // A reply that is in flight during a kill arrives after the kill, so a crash never counts as the state of the node.
   const state = site
     ? `was still waiting for \`${site}\``
     : action && !crashes.has(action.type) && nodeStates.get(action.type);
-  const nearest = findNearestFault(intervals, range.lastAckedAt);
-  const laterActions = nearest?.round === round && nearest.relation !== "after" ? round.actions : [];
-  const crash = laterActions
-    .filter(({ nodes }) => nodes.includes(node))
-    .map((action) => crashes.get(action.type === "crash-point" ? (round.crashPoint?.crash ?? "") : action.type))
+  const crash = round.actions
+    .filter(({ nodes, revertedAt = round.endedAt }) => nodes.includes(node) && revertedAt > range.lastAckedAt)
+    .map(({ type, effect }) =>
+      crashes.get(type === "crash-point" && effect.isObserved ? `${round.crashPoint?.crash}` : type),
+    )
     .find(Boolean);
   const jobs = anomaly.count === 1 ? "that job" : "those jobs";
   const outcome =
@@ -81,8 +81,9 @@ function describeLoss(result: RunResult, round: RoundResult, anomaly: RoundAnoma
 function describeDivergence(result: RunResult, round: RoundResult, anomaly: RoundAnomaly): string | undefined {
   const [node, ...otherNodes] = anomaly.nodes;
   if (node === undefined || otherNodes.length) return undefined;
-  const rounds = getPrecedingFaults(result, round).map((interval) => interval.round);
-  const types = new Set(anomaly.acknowledgements.map((range) => findActionDuring(rounds, node, range)?.type ?? ""));
+  const types = new Set(
+    anomaly.acknowledgements.map((range) => findActionDuring(result, round, node, range)?.type ?? ""),
+  );
   const state = types.size === 1 && nodeStates.get([...types].join());
   const jobCount = round.replicas.find((replica) => replica.node === node)?.jobCount;
   const hasEqualCount = jobCount && jobCount === round.replicas.find(({ isPrimary }) => isPrimary)?.jobCount;

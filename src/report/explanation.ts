@@ -4,7 +4,7 @@ import type { LostEntry, UnsyncedFile } from "../disk/actions.ts";
 import { explainAnomaly, type Statement } from "./anomalies.ts";
 import { findCausingRounds } from "./cause.ts";
 import { capitalize, formatCount, formatDuration, formatList, formatNodes, formatRoundReference } from "./format.ts";
-import type { RoundResult, RunResult } from "./result.ts";
+import type { ActionResult, RoundResult, RunResult } from "./result.ts";
 import { listSequence } from "./sequence.ts";
 import { describeOverlaps, findPrimaryOverlaps, formatFaultReference } from "./timing.ts";
 
@@ -56,28 +56,38 @@ function explainPaths<Item extends { node?: number }>(
     : [];
 }
 
-function explainCrashSite({ crashPoint, actions }: RoundResult): Statement[] {
-  if (!crashPoint || !actions.some(({ effect }) => effect.isObserved)) return [];
+function explainCrashSite({ fault, crashPoint, actions }: RoundResult): Statement[] {
+  const crash = actions.find(({ type }) => type === "crash-point");
+  if (!crashPoint || !crash?.effect.isObserved) return [];
   const operation = /^(write|sync) /.exec(crashPoint.site)?.[1];
   const moment = operation ? `while that ${operation} was pending` : "just after that operation";
-  const text = `The ${crashPoint.crash.replace("-", " ")} came at \`${crashPoint.site}\`, ${moment}.`;
-  const crash = actions.find(({ type, effect }) => type === "crash-point" && effect.isObserved);
+  let text = `The ${crashPoint.crash.replace("-", " ")} came at \`${crashPoint.site}\`, ${moment}.`;
   const earlierStop = actions.findLast(
     ({ type, nodes, injectedAt }) =>
       ["kill", "terminate", "power-cut"].includes(type) &&
-      crash?.nodes.some((node) => nodes.includes(node)) &&
+      crash.nodes.some((node) => nodes.includes(node)) &&
       injectedAt < crash.injectedAt,
   );
-  if (!crash || earlierStop?.revertedAt === undefined) return [{ label: "Crash site", text }];
-  const delay = formatDuration(Math.max(0, crash.injectedAt - earlierStop.revertedAt));
-  const recovery = `That was in recovery, ${delay} after the restart of ${formatNodes(earlierStop.nodes)}.`;
-  return [{ label: "Crash site", text: `${text} ${recovery}` }];
+  if (earlierStop?.revertedAt) {
+    const delay = formatDuration(Math.max(0, crash.injectedAt - earlierStop.revertedAt));
+    const activity = fault === "recovery-crash" ? ", while it recovered or caught up" : "";
+    text += ` That was ${delay} after the restart of ${formatNodes(crash.nodes)}${activity}.`;
+  }
+  return [{ label: "Crash site", text }];
+}
+
+/** The soak reverts a wipe only if the node did not rejoin. */
+function describeWipe({ nodes, revertedAt }: ActionResult): string {
+  const outcome = revertedAt
+    ? "and later got its data back"
+    : "and rejoined under its old identity. Not every system promises to survive that";
+  return `${capitalize(formatNodes(nodes))} came back empty, ${outcome}.`;
 }
 
 /** What the faults of `round` did to the nodes' data, and what a finding after them assumes. */
 function explainDisk(round: RoundResult): Statement[] {
   const effects = round.actions.map(({ effect }) => effect);
-  const wipes = round.actions.filter(({ type }) => (type as string) === "wipe");
+  const wipes = round.actions.filter(({ type }) => type === "wipe");
   return [
     ...explainCrashSite(round),
     ...explainPaths(
@@ -96,10 +106,7 @@ function explainDisk(round: RoundResult): Statement[] {
         label: "Damaged",
         text: `The fault damaged \`${path}\` on node ${node}, at offset ${offset}.`,
       })),
-    ...wipes.map(({ nodes }) => ({
-      label: "Wiped",
-      text: `${capitalize(formatNodes(nodes))} came back empty, and rejoined under its old identity. Not every system promises to survive that.`,
-    })),
+    ...wipes.map((wipe) => ({ label: "Wiped", text: describeWipe(wipe) })),
     ...[...new Set(effects.flatMap(({ assumptions = [] }) => assumptions))].map((text) => ({
       label: "Assumption",
       text,

@@ -16,6 +16,7 @@ import {
   renderSection,
   renderSentence,
   renderSettings,
+  renderStep,
   renderTable,
   renderVerdict,
 } from "./page/document.ts";
@@ -65,7 +66,7 @@ export function formatHuntSummary(
   return [
     ...sortFindings(result).map(
       (finding) =>
-        `${join(outputDirectory, finding.directory)}: ${finding.verdict} (${finding.kind}) after ${formatCount(finding.actionCount, "action")}; ${formatRecurrence(finding)}`,
+        `${join(outputDirectory, finding.directory)}: ${finding.verdict}${finding.verdict === "INCONSISTENT" ? ` (${finding.kind})` : ""} after ${formatCount(finding.actionCount, "action")}; ${formatRecurrence(finding)}`,
     ),
     ...result.notes.map((note) => `note: ${note}`),
     ...(verdict === "PASS" || isFinding(verdict) ? [] : [reason]),
@@ -91,8 +92,8 @@ export function renderHuntJunit(result: HuntResult): string {
 function renderFinding(finding: HuntFinding, outputDirectory: string): Markup {
   const { verdict, directory, reason, steps, sightingCount, foundAfterMs } = finding;
   return markup`<section class="finding ${getVerdictClass(verdict)}"><h2>${renderVerdict(verdict)} ${formatConfiguration(finding)}</h2>
-<ol class="sequence">${steps.map((step) => markup`<li>${renderSentence(step)}</li>\n`)}<li class="jobs">${renderSentence(capitalize(reason))}</li></ol>
-<p><b>${capitalize(formatRecurrence(finding))}.</b> The search had it in ${formatCount(sightingCount, "plan")}, first after ${formatDuration(foundAfterMs)}.
+<ol class="sequence">${steps.map((step, index) => renderStep(step, index + 1))}<li class="jobs">${renderSentence(capitalize(reason))}</li></ol>
+<p><b>${capitalize(formatRecurrence(finding))}.</b> The search saw it in ${formatCount(sightingCount, "plan")}, first after ${formatDuration(foundAfterMs)}.
 ${renderReportLink(directory, `Explanation, timeline and logs of ${directory}`)}</p><pre>${formatReplayCommand(finding, outputDirectory)}</pre></section>\n`;
 }
 

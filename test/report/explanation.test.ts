@@ -72,6 +72,7 @@ describe("the explanation", () => {
 
   test("names the crash site, the unsynced files and the assumptions", () => {
     const round = createLossRound(1, { crashPoint: { site: "write wal/#.wal", crash: "power-cut" } });
+    round.actions[0].type = "crash-point";
     round.actions[0].effect = {
       isObserved: true,
       unsyncedFiles: [
@@ -185,18 +186,41 @@ describe("the explanation", () => {
     const round = createLossRound(1);
     expect(explainLastRound([round])).not.toContain("empty");
     round.actions.push({ ...round.actions[0], type: "wipe" });
+    expect(explainLastRound([round])).toContain("Node 1 came back empty, and later got its data back.");
+    round.actions[1].revertedAt = undefined;
     expect(explainLastRound([round])).toContain("Node 1 came back empty, and rejoined under its old identity.");
   });
 
   test("says that a crash came in recovery only if its node had been restarted", () => {
-    const round = createRound(1, { verdict: "LIVENESS", crashPoint: { site: "create snap/#", crash: "kill" } });
+    const round = createRound(1, {
+      fault: "recovery-crash",
+      verdict: "LIVENESS",
+      crashPoint: { site: "create snap/#", crash: "kill" },
+    });
     const crash = { type: "crash-point", nodes: [1], injectedAt: originAt + 5300, effect: { isObserved: true } };
     round.actions.push(crash);
     expect(explainLastRound([round])).toBe(
-      "The kill came at `create snap/#`, just after that operation. That was in recovery, 300 ms after the restart of node 1.",
+      "The kill came at `create snap/#`, just after that operation. That was 300 ms after the restart of node 1, while it recovered or caught up.",
     );
     crash.nodes = [2];
-    expect(explainLastRound([round])).not.toContain("recovery");
+    expect(explainLastRound([round])).not.toContain("recover");
+  });
+
+  test("of overlapping faults names no crash that came before the jobs, or whose site was not reached", () => {
+    const round = createLossRound(1, {
+      crashPoint: { site: "sync wal", crash: "kill" },
+      anomalies: [createAnomaly(6000, 6100)],
+    });
+    const [kill] = round.actions;
+    kill.effect.isObserved = true;
+    round.actions.push({
+      ...kill,
+      type: "crash-point",
+      injectedAt: originAt + 7000,
+      revertedAt: originAt + 8000,
+      effect: {},
+    });
+    expect(explainLastRound([round])).not.toMatch(/was killed|sync wal/);
   });
 
   test("is empty for a round that passed", () => {

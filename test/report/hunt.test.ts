@@ -24,7 +24,7 @@ test("report prints each finding of a hunt with its steps and recurrence, and en
     "  3. Start node 1",
     "  On 3 nodes, with small-snapshots; recurred in 4 of 5 replays.",
     "  repeat: xce_test replay a/finding-1 --repeat 5",
-    "a/finding-1: DATA LOSS (lost) after 2 actions; recurred in 4 of 5 replays",
+    "a/finding-1: DATA LOSS after 2 actions; recurred in 4 of 5 replays",
     "note: nft is not installed",
     "report: a/report.html",
     "DATA LOSS findings=1 plans=10 rounds=40 untested=1 sites=2 crashed-at=1",
@@ -66,7 +66,7 @@ test("merging joins findings by key, keeps the copy that recurs best, and adds u
     "../c",
   ]);
   const text = html.replace(/(?:<[^>]*>|\s)+/g, " ");
-  expect(text).toContain("Recurred in 5 of 5 replays. The search had it in 4 plans, first after 9.0 s.");
+  expect(text).toContain("Recurred in 5 of 5 replays. The search saw it in 4 plans, first after 9.0 s.");
   expect(text).toContain("60 kill 24 isolate 1 pause");
 });
 

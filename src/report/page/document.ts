@@ -37,6 +37,10 @@ export function renderSection(id: string, title: Part, content: Part): Part {
 export const renderSentence = (text: string): Markup =>
   markup`${text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? markup`<code>${part}</code>` : part))}`;
 
+/** An item of a numbered list of steps. A wait is dimmed, so that the actions stand out. */
+export const renderStep = (text: string, number: number, time?: Part): Markup =>
+  markup`<li value="${number}"${text.startsWith("Wait") && markup` class="wait"`}>${time}${renderSentence(text)}</li>\n`;
+
 /** A heading that starts with `#` marks a numeric column. Returns nothing if there are no rows. */
 export function renderTable(headings: string[], rows: (Part[] | { cells: Part[]; verdict?: Verdict })[]): Part {
   if (rows.length === 0) return undefined;

@@ -9,7 +9,7 @@ import { joinLines, type Markup, markup, type Part } from "../markup.ts";
 import type { RoundResult, RunResult } from "../result.ts";
 import { listSequence } from "../sequence.ts";
 import { formatAckTime, getPrecedingFaults } from "../timing.ts";
-import { renderSentence, renderTable } from "./document.ts";
+import { renderSentence, renderStep, renderTable } from "./document.ts";
 
 const replicaStates: Record<ReplicaSummary["state"], string> = {
   compared: "compared with the journal",
@@ -33,9 +33,8 @@ export function renderSequence(result: RunResult, round: RoundResult): Part {
   const entries = listSequence(result, round);
   const originAt = entries.find(({ number }) => number)?.at ?? 0;
   const items = entries.map(({ number, text, at }) => {
-    const offset = `${at < originAt ? "−" : "+"}${formatDuration(Math.abs(at - originAt))}`;
-    const attribute = number ? markup`value="${number}"` : markup`class="jobs"`;
-    return markup`<li ${attribute}><time>${offset}</time>${renderSentence(text)}</li>\n`;
+    const time = markup`<time>${at < originAt ? "−" : "+"}${formatDuration(Math.abs(at - originAt))}</time>`;
+    return number ? renderStep(text, number, time) : markup`<li class="jobs">${time}${renderSentence(text)}</li>\n`;
   });
   return items.length > 0 && markup`<ol class="sequence">${items}</ol>`;
 }
