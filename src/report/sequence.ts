@@ -55,7 +55,7 @@ export function listSequence(result: RunResult, round: RoundResult): SequenceEnt
     .flatMap((stepRound) =>
       (stepRound.steps ?? []).map(({ at, text }, index) => ({
         at,
-        text: rounds.length > 1 && index === 0 ? `${text} (${formatRoundTitle(stepRound)} begins)` : text,
+        text: rounds.length > 1 && index === 0 ? `${capitalize(formatRoundTitle(stepRound))}: ${text}` : text,
       })),
     )
     .map((step, index) => ({ ...step, number: index + 1 }))

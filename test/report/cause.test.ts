@@ -1,6 +1,7 @@
 import { expect, test } from "vitest";
 import { describeCause, findCausingRounds, formatReplayCommand } from "../../src/report/cause.ts";
 import { formatResultLines } from "../../src/report/console.ts";
+import { createSandbox } from "../support/binary.ts";
 import { createAnomaly, createLossRound, createResult, createRound, getPageText } from "./results.ts";
 
 /** Round 3 notices the loss of jobs that were acknowledged between these two offsets into the run. */
@@ -68,4 +69,13 @@ test("the banner of an adapter names its cluster file", async () => {
   const result = createResult();
   Object.assign(result.cluster, { name: "mongo.yaml", system: "stdio adapter", version: undefined });
   expect(await getPageText(result)).toContain("mongo.yaml: stdio adapter, 3 nodes");
+});
+
+test("the range of rounds that a soak suggests finds the anomaly again", async () => {
+  const sandbox = createSandbox();
+  // The scope of round 1 is purged before round 2, whose fault brings its jobs back.
+  const flags = ["--defect", "restore-after-purge", "--max-jobs", 20, "--jobs", 20, "--rate", 200, "--settle", 100];
+  const [, command] = /^repeat: (.*)/m.exec((await sandbox.run(["soak", ...flags, "--out", "out"])).out);
+  expect(command).toBe("xce_test replay out --round 1-2");
+  expect((await sandbox.runShell(command)).code).toBe(6);
 });

@@ -249,9 +249,9 @@ describe("the steps", () => {
     const rounds = [0, 1].map((index) => createRound(index + 1, { steps: createSteps(index) }));
     rounds.push(createLossRound(3, { steps: createSteps(2), anomalies: [createAnomaly(12_500, 12_600)] }));
     expect(formatLastRound(rounds).filter((line) => /^\d/.test(line))).toEqual([
-      "1. Isolate node 1 (round 2 begins)",
+      "1. Round 2: Isolate node 1",
       "2. Kill node 1",
-      "3. Isolate node 1 (round 3 begins)",
+      "3. Round 3: Isolate node 1",
       "4. Kill node 1",
     ]);
   });

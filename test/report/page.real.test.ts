@@ -1,7 +1,16 @@
 import { expect, test } from "vitest";
 import { createSandbox } from "../support/binary.ts";
 import { openPage } from "./browser.ts";
-import { createAnomaly, createLossRound, createResult, createRound, originAt, writeRunDirectory } from "./results.ts";
+import {
+  createAnomaly,
+  createFinding,
+  createHuntResult,
+  createLossRound,
+  createResult,
+  createRound,
+  originAt,
+  writeRunDirectory,
+} from "./results.ts";
 
 async function openReport(result, width) {
   const sandbox = createSandbox();
@@ -142,3 +151,26 @@ test("the comparison marks the settings that differ, and has each fault's loss a
   await page.locator("#runs a").first().click();
   expect(await page.innerText("h1")).toBe("DATA LOSS");
 });
+
+test.for([1280, 390])(
+  "a hunt's page opens on the steps, links to its finding and fits a width of %i",
+  async (width) => {
+    const sandbox = createSandbox();
+    const steps = ["Isolate node 2", `Arm a crash at \`<img src=x>/${"long-path".repeat(20)}\``];
+    writeRunDirectory(sandbox, "hunt", createHuntResult([createFinding(1, { steps })]));
+    const round = createLossRound(1, { steps: steps.map((text, index) => ({ text, at: originAt + index })) });
+    writeRunDirectory(sandbox, "hunt/finding-1", createResult([round]));
+    for (const directory of ["hunt", "hunt/finding-1"]) await sandbox.run(["report", directory]);
+    const page = await openPage(sandbox.getPath("hunt/report.html"), width);
+    const expectSteps = async () => {
+      expect(await page.innerText(".sequence")).toMatch(/Isolate node 2.*Arm a crash at <img src=x>/s);
+      expect((await page.locator(".sequence").boundingBox()).y).toBeLessThan(300);
+      expect(await page.evaluate(() => document.documentElement.scrollWidth)).toBe(width);
+    };
+    await expectSteps();
+    expect(await page.innerText(".finding")).toContain("Recurred in 4 of 5 replays");
+    await page.click(".finding a");
+    await page.waitForURL(/finding-1/);
+    await expectSteps();
+  },
+);
