@@ -26,7 +26,7 @@ export type Phase =
   | "recover"
   /** The cluster is healthy after a fault. */
   | "rejoin"
-  /** `expect-acked --full`. */
+  /** `expect-acked --full`, or on a job queue `expect-completed`. */
   | "check"
   /** The closing restart's `expect-jobs`. */
   | "recount"
@@ -53,6 +53,7 @@ function computePhaseVerdict({ phase, status }: PhaseOutcome, isClusterHealthy: 
   // A node that has not rejoined may be the one that holds the missing jobs.
   if (phase === "check" && status === Status.untrue) return isClusterHealthy ? "DATA LOSS" : "INCONCLUSIVE";
   if (phase === "check" && status === Status.inconsistent) return isClusterHealthy ? "INCONSISTENT" : "INCONCLUSIVE";
+  if (phase === "check" && status === Status.liveness) return isClusterHealthy ? "LIVENESS" : "INCONCLUSIVE";
   if (phase === "recount" && status === Status.untrue) return "INCONCLUSIVE";
   return "ERROR";
 }

@@ -165,14 +165,26 @@ const corruptionFaults = {
   },
 } satisfies Record<string, FaultDefinition>;
 
+const workerFaults = {
+  "kill-worker": {
+    description: "On a job queue: SIGKILL to a worker that has jobs in progress, and a new one is started",
+    steps: [{ action: "kill-worker" }],
+  },
+  "pause-worker": {
+    description: "On a job queue: SIGSTOP to a worker, until another one receives one of its jobs",
+    steps: [{ action: "pause-worker" }],
+  },
+} satisfies Record<string, FaultDefinition>;
+
 export const faultGroups = {
   process: processFaults,
   network: networkFaults,
   disk: diskFaults,
   corruption: corruptionFaults,
+  worker: workerFaults,
 };
 
-const allFaults = { ...processFaults, ...networkFaults, ...diskFaults, ...corruptionFaults };
+const allFaults = { ...processFaults, ...networkFaults, ...diskFaults, ...corruptionFaults, ...workerFaults };
 export const builtInFaults: Record<string, FaultDefinition> = allFaults;
 
 /** A fault, two at once, or a group. */

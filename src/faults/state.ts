@@ -1,6 +1,14 @@
 /** The state of a cluster's nodes during a round, from which follows which steps are valid. No I/O. */
 
-import { type ActionStep, actionRules, type FaultKind, isActionStep, type NodeState, type Step } from "./step.ts";
+import {
+  type ActionStep,
+  actionRules,
+  type FaultKind,
+  isActionStep,
+  isWorkerStep,
+  type NodeState,
+  type Step,
+} from "./step.ts";
 
 export interface ActiveFault {
   kind: FaultKind;
@@ -113,6 +121,7 @@ export function findInvalidStep(
   function applyAction(step: ActionStep): string | undefined {
     const { action, target = "all", as } = step;
     const { states, injects, reverts, minNodeCount = 1 } = actionRules[action];
+    if (isWorkerStep(step)) return undefined;
     if (nodeCount < minNodeCount) return `${action} needs ${minNodeCount} nodes`;
     if (Array.isArray(target) && target.some((node) => node > nodeCount)) return "its target is not in the cluster";
     const nodes = state.selectNodes(step, { primaries, followers: [] }, () => 0);

@@ -17,6 +17,8 @@ export interface ActionRule {
   /** The type of the driver's action that it runs. A revert has none of its own. */
   type?: string;
   minNodeCount?: number;
+  /** It acts on a worker of a job queue, and not on nodes. Its step has no target, and leaves nothing in place. */
+  isOnWorker?: boolean;
   /** The keys that its step may have, besides `action`, `target`, `as` and `seed`. */
   keys?: string[];
 }
@@ -64,6 +66,8 @@ const rules = {
   "truncate-file": { ...damage, text: "Truncate a file of %", type: "corrupt-file" },
   wipe: { ...damage, text: "Wipe the data of %", type: "wipe", minNodeCount: 3 },
   maintenance: { text: "Run a maintenance command on %", states: ["running"], type: "maintenance", keys: ["command"] },
+  "kill-worker": { text: "Kill a worker, and start a new one", states: [], isOnWorker: true },
+  "pause-worker": { text: "Pause a worker until another receives one of its jobs", states: [], isOnWorker: true },
 } satisfies Record<string, ActionRule>;
 
 export type ActionName = keyof typeof rules;
@@ -131,13 +135,17 @@ const actionStepSchema = v.pipe(
     (step) => findExtraKey(step) === undefined,
     ({ input }) => `has the key ${findExtraKey(input)}, which ${input.action} does not take`,
   ),
-  v.check(({ action, target }) => Boolean(target || actionRules[action].reverts), "needs a target"),
+  v.check(
+    ({ action, target }) => Boolean(target || actionRules[action].reverts || actionRules[action].isOnWorker),
+    "needs a target",
+  ),
   v.check(({ action, command }) => action !== "maintenance" || Boolean(command), "needs a command"),
 );
 
 function findExtraKey(step: { action: ActionName }): string | undefined {
-  const keys = ["action", "target", "as", "seed", ...(actionRules[step.action].keys ?? [])];
-  return Object.keys(step).find((key) => !keys.includes(key));
+  const { isOnWorker, keys = [] } = actionRules[step.action];
+  const validKeys = ["action", "seed", ...(isOnWorker ? [] : ["target", "as"]), ...keys];
+  return Object.keys(step).find((key) => !validKeys.includes(key));
 }
 
 const waitStepSchema = v.pipe(
@@ -170,6 +178,8 @@ export const stepsSchema: v.GenericSchema<unknown, Step[]> = v.pipe(
 );
 
 export const isActionStep = (step: Step): step is ActionStep => "action" in step;
+
+export const isWorkerStep = (step: Step): boolean => isActionStep(step) && actionRules[step.action].isOnWorker === true;
 
 export const findCrashStep = (steps: Step[]): ActionStep | undefined =>
   steps.filter(isActionStep).find(({ action }) => action === "crash-point");

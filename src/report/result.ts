@@ -16,7 +16,7 @@ const nodeNumbers = createList(nodeNumber);
 
 const action = v.object({
   // Only displayed, so an action that a later release adds to format version 1 still opens.
-  type: text as v.GenericSchema<ActionType | "custom">,
+  type: text as v.GenericSchema<ActionType | "kill-worker" | "pause-worker" | "custom">,
   nodes: nodeNumbers,
   /** When it was in place; for a crash point, when the site was reached. */
   injectedAt: time,
@@ -87,6 +87,8 @@ const resultSchema = v.object({
     url: v.optional(message),
     nodes: createList(v.object({ number: nodeNumber, address: text }), 100),
     settings: v.record(text, message),
+    /** It is a job queue, whose adapter has `consume`. */
+    hasWorkers: v.optional(v.boolean()),
   }),
   /** The soak's resolved numeric options, by their names in `soak()`. */
   options: v.record(text, v.number()),

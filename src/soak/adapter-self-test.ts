@@ -27,18 +27,25 @@ export async function assertListIsComplete(
   );
 }
 
+/** Whether the adapter gave a list, or for a job queue a count. `expect-jobs` is untrue if it gets another count. */
+async function isAnswering({ scope, signal, hasWorkers }: RunContext, isPoll = false): Promise<boolean> {
+  const { status } = await scope.run(hasWorkers ? "expect-jobs 0" : "joblist", signal, isPoll);
+  return status === Status.ok || status === Status.untrue;
+}
+
 /** A `stdio:` adapter keeps its cache in its process, so the process that lists in an outage must have listed before. */
-export async function primeAdapterList({ scope, signal }: RunContext): Promise<void> {
-  if (scope.url.system.isAdapter) await scope.run("joblist", signal, true);
+export async function primeAdapterList(context: RunContext): Promise<void> {
+  if (context.scope.url.system.isAdapter) await isAnswering(context, true);
 }
 
 /** A list that succeeds while every node is down comes from a cache, or turns an error into an answer. */
-export async function assertListFailsInOutage({ scope, signal, output }: RunContext): Promise<void> {
+export async function assertListFailsInOutage(context: RunContext): Promise<void> {
+  const { scope, output, hasWorkers } = context;
   if (!scope.url.system.isAdapter) return;
-  if ((await scope.run("joblist", signal)).status === Status.ok) {
+  if (await isAnswering(context)) {
     throw new Failure(
       Status.failed,
-      "the adapter's list succeeded while every node was down; it must ask the cluster each time, and fail without an answer",
+      `the adapter's ${hasWorkers ? "count" : "list"} succeeded while every node was down; it must ask the cluster each time, and fail without an answer`,
     );
   }
   output.writeEvent({ type: "not-tested", name: outageTestName });

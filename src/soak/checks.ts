@@ -21,28 +21,30 @@ const maxPurgedScopeChecks = 20;
 export const getReadTimeoutMs = ({ options, electTimeoutMs }: RunContext): number =>
   options.timeout ?? Math.min(electTimeoutMs, 30_000);
 
-function describeFailure({ result, error = "" }: CommandRecord<CheckResult>): string {
+export function describeFailure({ result, error = "" }: CommandRecord<CheckResult>): string {
   const findings = result?.anomalies.map((anomaly) =>
     describeAnomaly({ ...anomaly, checked: result.checked }, formatList(anomaly.addresses) || undefined),
   );
   return findings?.join("; ") || error;
 }
 
-async function runExpectAcked(
+/** `command` is a check with its flags. It gets the scope's journal, and then `moreJournals`. */
+export async function runCheckCommand(
   { output, signal }: RunContext,
   scope: Scope,
-  flags: string,
+  command: string,
   timeoutMs: number,
+  moreJournals: string[] = [],
 ): Promise<CommandRecord<CheckResult> & { missingIds: Set<string> }> {
   const idsPath = output.getPath("check.tmp");
-  const line = `expect-acked --strict ${flags} --lost ${quoteScriptWord(idsPath)} ${quoteScriptWord(scope.journalPath)}`;
+  const line = `${command} --lost ${[idsPath, scope.journalPath, ...moreJournals].map(quoteScriptWord).join(" ")}`;
   const record = await scope.runCheck<CheckResult>(line, timeoutMs, signal);
   const ids = existsSync(idsPath) ? readFileSync(idsPath, "utf8").split("\n").filter(Boolean) : [];
   rmSync(idsPath, { force: true });
   return { ...record, missingIds: new Set(ids) };
 }
 
-function writeMissingIds({ output }: RunContext, ids: Set<string>, isConclusive: boolean): void {
+export function writeMissingIds({ output }: RunContext, ids: Set<string>, isConclusive: boolean): void {
   // With --keep-going, a later loss gets a file of its own.
   const roundNumber = filterEvents(output.events, "round").length;
   const lostName = existsSync(output.getPath("lost.txt")) ? `lost-${roundNumber}.txt` : "lost.txt";
@@ -57,10 +59,10 @@ async function checkScope(
 ): Promise<void> {
   const { options, output, nodeTable } = context;
   const timeoutMs = isHealthy ? getReadTimeoutMs(context) : (options.timeout ?? getDefaultTimeoutMs(scope.url));
-  const record = await runExpectAcked(
+  const record = await runCheckCommand(
     context,
     scope,
-    `${isHealthy ? "--full " : ""}--settle ${options.settle}`,
+    `expect-acked --strict ${isHealthy ? "--full " : ""}--settle ${options.settle}`,
     timeoutMs,
   );
   const { status, result } = record;
@@ -70,7 +72,7 @@ async function checkScope(
   // An incomplete list can only make a job seem absent, so any other anomaly stands without the self-test.
   const dependsOnAbsence = result?.anomalies.some(({ kind }) => kind === "lost" || kind === "diverged");
   const listMissingIds = async (): Promise<Set<string>> => {
-    const recheck = await runExpectAcked(context, scope, "--settle 0", timeoutMs);
+    const recheck = await runCheckCommand(context, scope, "expect-acked --strict --settle 0", timeoutMs);
     if (recheck.status !== Status.untrue) assertSuccess(recheck);
     return recheck.missingIds;
   };

@@ -51,7 +51,7 @@ export const soakCommand = defineCommand({
       type: "string",
       valueHint: "LIST",
       description:
-        "Faults or groups, with commas; see xce_test faults (kill-primary; in the sandbox, process,network,disk)",
+        "Faults or groups, with commas; see xce_test faults (kill-primary; in the sandbox, process,network,disk,worker)",
     },
     "crash-at": { type: "string", valueHint: "SITE", description: "Run crash-point at this one site" },
     duration: {
@@ -60,6 +60,7 @@ export const soakCommand = defineCommand({
       description: "In place of --rounds: start rounds for this long, such as 90s or 10m",
     },
     "keep-going": { type: "boolean", description: "After a finding, go on with a fresh cluster" },
+    "allow-repeats": { type: "boolean", description: "On a job queue: accept a completed job that runs again" },
     out: {
       type: "string",
       valueHint: "DIR",
@@ -83,6 +84,7 @@ export const soakCommand = defineCommand({
       upgrade: parseAssignments("--upgrade", args.upgrade as unknown as string[]),
       faults: args.faults as FaultName | undefined,
       crashAt: args["crash-at"],
+      allowRepeats: args["allow-repeats"],
       keepGoing: args["keep-going"],
       ...Object.fromEntries(Object.keys(numericOptions).map((name) => [name, args[getFlagName(name)]])),
     });

@@ -30,6 +30,8 @@ export interface RunContext {
   purgedScopes: Scope[];
   /** The cluster has been healthy at least once. */
   isPrepared?: boolean;
+  /** The adapter has `consume`. This is known once `isPrepared` is set. */
+  hasWorkers?: boolean;
   /** The primary's synchronous standbys at the last wait for health. Absent while no primary has had any. */
   synchronousStandbys?: string;
 }

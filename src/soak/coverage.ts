@@ -5,7 +5,7 @@ import { findCrashStep } from "../faults/step.ts";
 import type { RoundResult, RunResult } from "../report/result.ts";
 import { filterEvents, type TimedEvent } from "./events.ts";
 import type { Plan } from "./plan.ts";
-import { isDiscovery } from "./schedule.ts";
+import { findHasWorkers, isDiscovery } from "./schedule.ts";
 
 /** The rounds that tested their fault. A round that only recorded crash sites is not one of them. */
 export function listTestedRounds(rounds: RoundResult[], events: TimedEvent[]): RoundResult[] {
@@ -60,6 +60,9 @@ export function listNotTested(
     const skippedRound = rounds.find((round) => round.fault === fault && round.isSkipped);
     reasons.set(fault, skippedRound?.notes[0] ?? "The run ended before it.");
   }
+  // The faults of workers do not apply to a cluster that has none, unless the user named them.
+  for (const name of findHasWorkers(events) ? [] : Object.keys(faultGroups.worker))
+    if (!plan.rounds.some(({ fault, isNamed }) => isNamed && fault === name)) reasons.delete(name);
   const triedSites = new Set(rounds.map(({ crashPoint }) => crashPoint?.site));
   for (const { site } of crashSites.filter(({ isTested }) => !isTested)) {
     const reason = triedSites.has(site) ? "The node did not reach this site again." : "No round crashed at this site.";
@@ -82,10 +85,11 @@ export function listNotTested(
 }
 
 /** The built-in faults that the plan does not include. A group stands for all of its faults. */
-export function listNotSelected({ rounds, notTested, hasClosingRestart }: Plan): string[] {
+export function listNotSelected({ rounds, notTested, hasClosingRestart }: Plan, events: TimedEvent[] = []): string[] {
   const isSelected = (name: string): boolean =>
     name in notTested || hasFault(rounds, name) || (name === "cold-restart" && hasClosingRestart);
   return Object.entries(faultGroups).flatMap(([group, faults]) => {
+    if (group === "worker" && !findHasWorkers(events)) return [];
     const names = Object.keys(faults);
     return names.some(isSelected) ? names.filter((name) => !isSelected(name)) : group;
   });

@@ -5,7 +5,7 @@ import type { CheckResult } from "../checker/check-result.ts";
 import type { Phase, PhaseOutcome } from "../checker/verdict.ts";
 import type { ClusterNode, FaultAction, FaultEffect, NodeLog } from "../cluster/cluster.ts";
 import { count, text } from "../platform/schema.ts";
-import type { RoundResult, RunResult } from "../report/result.ts";
+import type { ActionResult, RoundResult, RunResult } from "../report/result.ts";
 import { roundSchema } from "./plan.ts";
 
 const actionSchema = v.looseObject({
@@ -53,7 +53,7 @@ export type RunEvent =
   /** A step begins. `text` names the nodes that its target resolved to. */
   | { type: "sentence"; text: string }
   /** This follows `inject` at once, and `injected` follows when the action is in place. */
-  | { type: "action"; id: number; action: FaultAction["type"] | "custom"; nodes: number[] }
+  | { type: "action"; id: number; action: ActionResult["type"]; nodes: number[] }
   | { type: "injected"; id: number }
   | { type: "effect"; id: number; effect: FaultEffect }
   /** `trigger` is what the nodes were doing: `load`, `recovery` or `maintenance NAME`. */

@@ -1,9 +1,10 @@
 /** The waits for health before and after a fault. */
 
 import { setTimeout as sleep } from "node:timers/promises";
-import type { Member } from "../client/backend.ts";
+import type { ClusterDescription, Member } from "../client/backend.ts";
 import { Failure, getStatus, Status } from "../platform/status.ts";
 import { rejectOnAbort, waitUntil } from "../platform/wait.ts";
+import { assertRepliesAreValid, describeReplies, testAdapterFunctions } from "./adapter-functions.ts";
 import { listMembers, listNodes, NodeExitError, type RunContext, waitUntilHealthy } from "./context.ts";
 import { ignoreUnavailable } from "./effects.ts";
 import { assertSuccess } from "./script-process.ts";
@@ -12,8 +13,8 @@ import { assertSuccess } from "./script-process.ts";
 const standbyRecordDelayMs = 3000;
 
 /** Refuses a URL that omits a voting member or reaches one twice. */
-async function verifyMembers({ scope, signal }: RunContext): Promise<{ version?: string }> {
-  return assertSuccess(await scope.run<{ version?: string }>("expect-members", signal));
+async function verifyMembers({ scope, signal }: RunContext): Promise<ClusterDescription> {
+  return assertSuccess(await scope.run<ClusterDescription>("expect-members", signal));
 }
 
 const formatStandbys = (members: Member[] = []): string =>
@@ -46,17 +47,23 @@ async function checkFirstHealth(context: RunContext): Promise<void> {
   // This is checked before the wait too, which would time out if the member that the URL omits were the primary.
   if (!context.cluster.isOwned) await verifyMembers(context).catch(ignoreUnavailable);
   const { cluster, electTimeoutMs } = context;
+  await assertRepliesAreValid(context);
   await waitUntilHealthy(context, Math.max(electTimeoutMs, cluster.startTimeoutMs ?? 0)).catch(async (error) => {
     if (error instanceof NodeExitError) throw new Failure(Status.failed, `the cluster did not start: ${error.message}`);
     const awaited =
       getStatus(error) === Status.unavailable && (await cluster.describeStartup?.().catch(() => undefined));
-    throw awaited ? new Failure(Status.unavailable, `${error.message}; still waiting for ${awaited}`) : error;
+    if (getStatus(error) !== Status.unavailable) throw error;
+    const details = [...(awaited ? [`still waiting for ${awaited}`] : []), ...(await describeReplies(context))];
+    throw new Failure(Status.unavailable, [error.message, ...details].join("; "));
   });
   const nodes = await listNodes(context);
-  const { version } = await verifyMembers(context);
+  const { version, operations } = await verifyMembers(context);
+  const hasWorkers = operations?.includes("consume") ?? false;
+  context.hasWorkers = hasWorkers;
+  await testAdapterFunctions(context);
   await context.cluster.prepareNodes?.(nodes);
   await context.cluster.syncDisks?.();
-  context.output.writeEvent({ type: "cluster", cluster: { version, nodes: context.nodeTable.addresses } });
+  context.output.writeEvent({ type: "cluster", cluster: { version, hasWorkers, nodes: context.nodeTable.addresses } });
   context.isPrepared = true;
 }
 

@@ -37,6 +37,8 @@ export interface Injection extends ActiveFault, Pick<InjectionRequest, "action" 
 const effectTimeoutMs = 2000;
 let lastInjectionId = 0;
 
+export const createInjectionId = (): number => ++lastInjectionId;
+
 const getNumbers = (nodes: ClusterNode[]): number[] => nodes.map(({ number }) => number);
 
 export class Injector {
@@ -103,7 +105,7 @@ export class Injector {
 
   async #inject({ kind, targets, action, revertAction, inject, revert }: InjectionRequest): Promise<Injection> {
     const { output, cluster, signal } = this.#context;
-    const id = ++lastInjectionId;
+    const id = createInjectionId();
     const nodes = getNumbers(targets);
     signal.throwIfAborted();
     if (this.#isClosed) throw new Error("the round has ended");

@@ -4,7 +4,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { formatNoPrimary } from "../client/health.ts";
 import type { ClusterNode } from "../cluster/cluster.ts";
 import type { Roles } from "../faults/state.ts";
-import { type ActionStep, actionRules, describeStep, isActionStep, type Step } from "../faults/step.ts";
+import { type ActionStep, actionRules, describeStep, isActionStep, isWorkerStep, type Step } from "../faults/step.ts";
 import { Failure, getStatus, Status } from "../platform/status.ts";
 import { rejectOnAbort, waitUntil } from "../platform/wait.ts";
 import { formatNodes } from "../report/format.ts";
@@ -107,6 +107,7 @@ export class Interpreter {
   async #runStep(step: Step): Promise<void> {
     try {
       await this.#updateState();
+      if (isWorkerStep(step)) return await this.#runWorkerAction(step as ActionStep);
       if (isActionStep(step)) return await this.#runAction(step);
       this.writeSentence(describeStep(step));
       await runWait(this, step);
@@ -146,6 +147,12 @@ export class Interpreter {
       await waitUntil(hasPrimary, mayElect ? electionTimeoutMs : 0, 100);
     }
     return { primaries: listLiveNodes("primary"), followers: listLiveNodes("follower") };
+  }
+
+  async #runWorkerAction(step: ActionStep): Promise<void> {
+    const { workload, injector } = this;
+    if (!workload.runWorkerAction) throw new StepSkipped("there are no workers, because the adapter has no consume");
+    await workload.runWorkerAction(step, injector.state.listFaults().length > 0);
   }
 
   async #runAction(step: ActionStep): Promise<void> {

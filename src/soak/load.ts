@@ -20,7 +20,9 @@ const maxLoadedRejoinMs = 2000;
 /** With payloads above 64 KiB, an uncapped load would fill the nodes' disks within one round. */
 const maxBytesPerSecond = 20e6;
 
-function formatLoadFlags(options: PlanOptions, seed: number): string[] {
+type LoadOptions = PlanOptions & { maxBacklog?: number };
+
+function formatLoadFlags(options: LoadOptions, seed: number): string[] {
   const { concurrency, deletePercent, payloadBytes: minBytes = defaultPayloadBytes } = options;
   const maxBytes = options.maxPayloadBytes ?? minBytes;
   const rateLimit =
@@ -31,6 +33,7 @@ function formatLoadFlags(options: PlanOptions, seed: number): string[] {
     rate,
     "payload-bytes": `${minBytes}-${maxBytes}`,
     "delete-percent": deletePercent,
+    "max-backlog": options.maxBacklog,
     seed,
   };
   return Object.entries(flags).flatMap(([name, value]) => (value === undefined ? [] : [`--${name}`, String(value)]));
@@ -39,6 +42,7 @@ function formatLoadFlags(options: PlanOptions, seed: number): string[] {
 export class LoadWorkload implements Workload {
   readonly #context: RunContext;
   readonly round: PlannedRound;
+  readonly #loadOptions: LoadOptions;
   #child?: ProcessPromise;
   #exit?: Promise<Result>;
   #result?: Result;
@@ -48,7 +52,8 @@ export class LoadWorkload implements Workload {
   #isIdle = false;
   #wasIdle = false;
 
-  constructor(context: RunContext, round: PlannedRound) {
+  constructor(context: RunContext, round: PlannedRound, loadOptions: LoadOptions = context.options) {
+    this.#loadOptions = loadOptions;
     this.#context = context;
     this.round = round;
   }
@@ -63,8 +68,8 @@ export class LoadWorkload implements Workload {
   }
 
   #startProcess(...moreFlags: string[]): void {
-    const { scope, options, output, statistics } = this.#context;
-    const flags = formatLoadFlags(options, deriveSeed(this.round.seed, "load", this.#startCount++));
+    const { scope, output, statistics } = this.#context;
+    const flags = formatLoadFlags(this.#loadOptions, deriveSeed(this.round.seed, "load", this.#startCount++));
     const args = ["load", "--journal", scope.journalPath, ...flags, ...moreFlags, ...scope.timeoutArgs];
     statistics.synchronizeClock();
     this.#result = undefined;
@@ -178,8 +183,13 @@ export class LoadWorkload implements Workload {
     this.#context.statistics.update();
   }
 
+  /** Resolves to the ids of the acknowledged jobs that are missing. */
+  protected checkJobs(phases: Phases, isLastRound: boolean): Promise<Set<string>> {
+    return checkJobs(this.#context, phases, isLastRound);
+  }
+
   async check(phases: Phases, isLastRound: boolean): Promise<void> {
-    const missingIds = await checkJobs(this.#context, phases, isLastRound);
+    const missingIds = await this.checkJobs(phases, isLastRound);
     const meter = this.#meter;
     if (meter?.isComplete) await phases.run("recover", async () => meter.recordFailover(missingIds));
   }

@@ -7,6 +7,7 @@ import { quoteShellWord } from "../platform/shell.ts";
 import { createUsageError } from "../platform/status.ts";
 import { parseDurationMs, parseInteger } from "../platform/values.ts";
 import { defaultPayloadBytes, maxConcurrency, parsePayloadRange } from "../workload/load.ts";
+import { defaultWorkMs, maxWorkMs } from "../workload/worker.ts";
 import type { Fault } from "./custom-fault.ts";
 
 export const numericOptions = {
@@ -47,6 +48,17 @@ export const numericOptions = {
   },
   settle: { min: 0, hint: "MS", description: "How long an anomaly must last before it is reported (10000)" },
   timeout: { min: 1, hint: "MS", description: "Timeout of each request (5000; Slurm 30000)" },
+  workMs: {
+    min: 0,
+    max: maxWorkMs,
+    hint: "MS",
+    description: `On a job queue: how long each run takes (${defaultWorkMs}; more at a low --rate)`,
+  },
+  redeliveryTimeout: {
+    min: 1,
+    hint: "MS",
+    description: "On a job queue: how long to wait for a job that has not run (60000)",
+  },
 } satisfies Record<string, { min: number; max?: number; hint: string; description: string }>;
 
 export type NumericOption = keyof typeof numericOptions;
@@ -66,6 +78,7 @@ export interface SoakOptions extends Partial<Record<NumericOption | "duration", 
   faults?: (FaultName | Fault)[] | FaultName;
   crashAt?: string;
   keepGoing?: boolean;
+  allowRepeats?: boolean;
   json?: boolean;
   out?: string;
   /** The command that the report gives for repeating the run. */
@@ -73,7 +86,7 @@ export interface SoakOptions extends Partial<Record<NumericOption | "duration", 
 }
 
 const otherOptions =
-  "duration cluster set upgrade masters control supervised defect faults crashAt keepGoing json out repeat";
+  "duration cluster set upgrade masters control supervised defect faults crashAt keepGoing allowRepeats json out repeat";
 
 export function validateOptions(options: SoakOptions): void {
   const knownNames = [...Object.keys(numericOptions), ...otherOptions.split(" ")];

@@ -38,6 +38,7 @@ const clusterSchema = v.variant("type", [
 const optionsSchema = v.object({
   ...v.entriesFromList(["jobs", "concurrency", "maxJobs", "linger", "rejoinSettle", "settle"], count),
   ...v.entriesFromList(["rate", "payloadBytes", "electTimeout", "maxFailover", "timeout"], v.optional(count)),
+  ...v.entriesFromList(["workMs", "redeliveryTimeout"], v.optional(count)),
   /** With this, each payload's size is drawn from `payloadBytes` up to it. */
   maxPayloadBytes: v.optional(count),
   /** Absent in a plan from release 0.2, which deletes nothing. */
@@ -73,6 +74,8 @@ export const planSchema = v.object({
   durationMs: v.optional(v.number()),
   hasClosingRestart: v.boolean(),
   keepGoing: v.boolean(),
+  /** On a job queue, a completed job that runs again is no anomaly. */
+  allowsRepeats: flag,
   upgrade: v.optional(variables),
   /** What the driver prepares for. A round that is replayed alone keeps the list, and so gets the same kind of disk. */
   actionTypes: createList(text),

@@ -6,7 +6,7 @@ import { formatDisplayUrl } from "../client/url.ts";
 import type { ActionType, Cluster } from "../cluster/cluster.ts";
 import { faultGroups, findFault, findFaultGroup } from "../faults/catalog.ts";
 import { getInvalidReason } from "../faults/state.ts";
-import { findCrashStep, isActionStep, listActionTypes } from "../faults/step.ts";
+import { findCrashStep, isActionStep, isWorkerStep, listActionTypes } from "../faults/step.ts";
 import { maskSecrets, registerCommandSecrets, registerSecretVariables } from "../platform/secrets.ts";
 import { createUsageError } from "../platform/status.ts";
 import { parseOptionalInteger } from "../platform/values.ts";
@@ -49,6 +49,9 @@ async function planCluster(options: SoakOptions, nodeCount?: number): Promise<Cl
   return { type: "control", masters, control: command, directory: process.cwd(), isSupervised: Boolean(supervised) };
 }
 
+/** Whether an adapter has `consume` is known only once the cluster runs. */
+const mayHaveWorkers = ({ system }: Cluster): boolean => system.schemes.includes("stdio");
+
 /** Why the steps do not fit this cluster, whatever machine it is on. */
 function getInapplicableReason({ steps, forEachNode }: PlannedRound, cluster: Cluster): string | undefined {
   const { maintenanceNames = [], nodeCount } = cluster;
@@ -56,6 +59,8 @@ function getInapplicableReason({ steps, forEachNode }: PlannedRound, cluster: Cl
     .filter(isActionStep)
     .find((step) => step.command && !maintenanceNames.includes(step.command))?.command;
   if (command) return `the cluster has no maintenance command "${command}"`;
+  if (steps.some(isWorkerStep) && !mayHaveWorkers(cluster))
+    return "it needs a job queue: a stdio: adapter that has consume";
   return getInvalidReason(steps, nodeCount, forEachNode);
 }
 
@@ -152,11 +157,12 @@ function planRounds(
   return { rounds, notTested };
 }
 
-function listChoices({ faults, crashAt, upgrade = {} }: SoakOptions, { driver }: Cluster): FaultChoice[] {
+function listChoices({ faults, crashAt, upgrade = {} }: SoakOptions, cluster: Cluster): FaultChoice[] {
   if (faults !== undefined) return typeof faults === "string" ? faults.split(",") : faults;
   if (crashAt) return ["crash-point"];
   if (Object.keys(upgrade).length) return ["rolling-restart"];
-  return driver === "sandbox" ? ["process", "network", "disk"] : ["kill-primary"];
+  const nodeFaults = cluster.driver === "sandbox" ? ["process", "network", "disk"] : ["kill-primary"];
+  return mayHaveWorkers(cluster) ? [...nodeFaults, "worker"] : nodeFaults;
 }
 
 async function planUpgrade(plan: Plan, cluster: Cluster, upgrade: Record<string, string>): Promise<void> {
@@ -237,6 +243,7 @@ export async function preparePlan(options: SoakOptions): Promise<PreparedPlan> {
     hasClosingRestart:
       rounds.some(({ fault }) => fault === "cold-restart") || (cluster.isOwned && !options.faults && !options.crashAt),
     keepGoing: Boolean(options.keepGoing),
+    allowsRepeats: options.allowRepeats,
     actionTypes: [...new Set([...stepActionTypes, ...customFaults.flatMap(listCustomActionTypes)])],
     notTested,
     incompleteReason: getIncompleteReason(selectedRounds, cluster),

@@ -101,7 +101,7 @@ export function buildResult(plan: Plan, events: TimedEvent[], journals: JournalT
     rounds,
     notTested: Object.keys(notTestedReasons),
     notTestedReasons,
-    notSelected: listNotSelected(plan),
+    notSelected: listNotSelected(plan, events),
     crashSites,
     roleChanges: filterEvents(events, "role").map(({ at, node, role }) => ({ at: Math.round(at), node, role })),
     timeline: journals.timeline.buildTimeline(),

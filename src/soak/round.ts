@@ -8,7 +8,14 @@ import { Interpreter } from "./interpreter.ts";
 import { LoadWorkload } from "./load.ts";
 import { createFailedOutcome, Phases } from "./phases.ts";
 import type { PlannedRound } from "./plan.ts";
+import { QueueWorkload } from "./queue.ts";
 import type { Workload } from "./workload.ts";
+
+/** Whether an adapter has `consume` is known only after the first wait for health. */
+function createWorkload(context: RunContext, round: PlannedRound): Workload {
+  if (context.hasWorkers) return new QueueWorkload(context, round);
+  return round.isClosingRestart ? new ClosingWorkload(context) : new LoadWorkload(context, round);
+}
 
 async function runPhases(
   context: RunContext,
@@ -16,10 +23,9 @@ async function runPhases(
   phases: Phases,
   isLast: () => boolean,
 ): Promise<void> {
-  await using workload: Workload = round.isClosingRestart
-    ? new ClosingWorkload(context)
-    : new LoadWorkload(context, round);
-  if (await phases.run("health", () => checkHealth(context))) {
+  const isHealthy = await phases.run("health", () => checkHealth(context));
+  await using workload = createWorkload(context, round);
+  if (isHealthy) {
     const interpreter = new Interpreter(context, round, workload);
     using _monitor = monitorRoles(context, interpreter.injector.recordPoll);
     if (await phases.run("load", () => workload.start())) {

@@ -102,6 +102,8 @@ export class Runner {
     if (this.#signal.aborted || verdict === "ERROR") return false;
     const reachedFault = outcomes.some(({ phase }) => phase === "fault");
     if (plan.keepGoing && verdict !== "PASS") return reachedFault || isFinding(verdict);
+    // Each later check would wait for the same stalled jobs, and report them again.
+    if (outcomes.some(({ phase, status }) => phase === "check" && status === Status.liveness)) return false;
     // A cluster that xce_test started has no operator to repair it before the next round.
     const isRepairable = isHealthy || !cluster.isOwned;
     return reachedFault && isRepairable && verdict !== "DATA LOSS" && verdict !== "INCONSISTENT";
@@ -185,7 +187,7 @@ export class Runner {
     const isClean = isHealthy && outcomes.some(({ phase, status }) => phase === "check" && status === Status.ok);
     if (!isClean || !this.#isScopeFull(context)) return;
     const { scope } = context;
-    if (await scope.purge(this.#signal)) context.purgedScopes.push(scope);
+    if ((await scope.purge(this.#signal)).status === Status.ok) context.purgedScopes.push(scope);
     await this.#stopScripts();
     context.scope = this.#createScope();
   }

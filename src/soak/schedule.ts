@@ -1,6 +1,6 @@
 /** The order in which a plan's rounds run. A crash point without a site becomes a round for each site that is found. */
 
-import { findCrashStep } from "../faults/step.ts";
+import { findCrashStep, isWorkerStep } from "../faults/step.ts";
 import { getActiveMs } from "../platform/clock.ts";
 import { createUsageError } from "../platform/status.ts";
 import { filterEvents, type TimedEvent } from "./events.ts";
@@ -12,6 +12,16 @@ const maxSiteCounts = { named: 24, load: 8, recovery: 3 };
 export function isDiscovery({ steps }: PlannedRound): boolean {
   const crashStep = findCrashStep(steps);
   return crashStep !== undefined && !crashStep.site;
+}
+
+/** Whether the adapter has `consume`, or `undefined` before the cluster has been healthy. */
+export const findHasWorkers = (events: TimedEvent[]): boolean | undefined =>
+  filterEvents(events, "cluster").findLast(({ cluster }) => "hasWorkers" in cluster)?.cluster.hasWorkers;
+
+/** The planner adds the group `worker` for any `stdio:` adapter, because it cannot know whether that has `consume`. */
+function isLeftOut({ steps, isNamed, isGenerated }: PlannedRound, plan: Plan, events: TimedEvent[]): boolean {
+  if (isNamed || isGenerated || !steps.some(isWorkerStep)) return false;
+  return findHasWorkers(events) === false && plan.rounds.some((round) => !round.steps.some(isWorkerStep));
 }
 
 export function createClosingRestart({ seed }: Plan): PlannedRound {
@@ -73,9 +83,15 @@ export class Schedule {
 
   *#generateRounds(plan: Plan, events: TimedEvent[]): Generator<PlannedRound, undefined> {
     const hasTime = (): boolean => plan.roundCount !== undefined || getActiveMs() < this.deadline;
-    const { roundCount = Number.POSITIVE_INFINITY } = plan;
+    let { roundCount = Number.POSITIVE_INFINITY } = plan;
     for (let index = 0; index < roundCount && (index < plan.rounds.length || hasTime()); index++) {
       const round = getPlannedRound(plan, index);
+      if (isLeftOut(round, plan, events)) {
+        // A count beyond one pass is the user's own, so another round makes up for this one.
+        if (roundCount > plan.rounds.length) roundCount++;
+        else if (this.roundCount) this.roundCount--;
+        continue;
+      }
       const crashStep = findCrashStep(round.steps);
       if (!crashStep?.site) yield round;
       if (!crashStep) continue;

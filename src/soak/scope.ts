@@ -7,7 +7,7 @@ import type { ClusterConnection } from "../cluster/cluster.ts";
 import { formatHeader } from "../journal/header.ts";
 import { getActiveMs } from "../platform/clock.ts";
 import { Failure, Status } from "../platform/status.ts";
-import type { CommandRecord } from "../script/json.ts";
+import type { CommandRecord, CommandResult } from "../script/json.ts";
 import type { OutputDirectory } from "./output-directory.ts";
 import { assertSuccess, ScriptProcess } from "./script-process.ts";
 
@@ -20,6 +20,8 @@ export class Scope implements AsyncDisposable {
   readonly journalPath: string;
   readonly childOptions: ChildOptions;
   readonly timeoutArgs: string[];
+  readonly #connection: ClusterConnection;
+  readonly #timeoutMs?: number;
   readonly #output: OutputDirectory;
   readonly #idleProcesses: ScriptProcess[] = [];
   #checkProcess?: ScriptProcess;
@@ -36,11 +38,19 @@ export class Scope implements AsyncDisposable {
     const environment = getUrlEnvironment(this.url);
     this.childOptions = { ...connection, environment: { ...connection.environment, ...environment } };
     this.timeoutArgs = timeoutMs ? ["--timeout", String(timeoutMs)] : [];
+    this.#connection = connection;
+    this.#timeoutMs = timeoutMs;
     this.#output = output;
     output.writeFile(journal, formatHeader(this.url));
     output.writeEvent({ type: "scope", scope: name, journal, namespace: this.url.namespace });
     output.writeTranscript(`scope: ${name}, journalled in ${journal}`);
     output.throwIfFailed();
+  }
+
+  /** A scope beside this one, with the number 0, for the test of an adapter's functions. */
+  createTestScope(): Scope {
+    const name = this.url.scope.replace(/\d+$/, "0");
+    return new Scope(this.#connection, name, "journal-0.tsv", this.#output, this.#timeoutMs);
   }
 
   startScript(args = this.timeoutArgs): ScriptProcess {
@@ -110,12 +120,12 @@ export class Scope implements AsyncDisposable {
     return record;
   }
 
-  /** Returns whether the purge was confirmed. One that fails leaves jobs behind, which is not a finding. */
-  async purge(signal: AbortSignal): Promise<boolean> {
+  /** A purge that fails leaves jobs behind, which is not a finding, so its status is returned and not thrown. */
+  async purge(signal: AbortSignal): Promise<CommandRecord> {
     await using script = this.startWriter();
-    if ((await this.runIn(script, "jobpurge", signal)).status) return false;
-    this.#output.writeEvent({ type: "purged", scope: this.url.scope });
-    return true;
+    const record = await this.runIn<CommandResult>(script, "jobpurge", signal);
+    if (record.status === Status.ok) this.#output.writeEvent({ type: "purged", scope: this.url.scope });
+    return record;
   }
 
   async [Symbol.asyncDispose](): Promise<void> {

@@ -1,5 +1,6 @@
 /** A workload is what the cluster is given to do during a round, with the check of what it did. */
 
+import type { ActionStep } from "../faults/step.ts";
 import type { Phases } from "./phases.ts";
 
 export interface Workload extends AsyncDisposable {
@@ -11,6 +12,8 @@ export interface Workload extends AsyncDisposable {
   waitForJobs(signal: AbortSignal, count?: number): Promise<unknown>;
   /** Stops submitting until the next `waitForJobs` or the recovery. With `count`, exactly that many jobs come first. */
   waitUntilIdle(count?: number, timeoutMs?: number): Promise<void>;
+  /** Runs a step that acts on a worker. Absent if the workload has no workers. */
+  runWorkerAction?(step: ActionStep, hasNodeFault: boolean): Promise<void>;
   /** Called after the last step, before the faults are reverted. With `isOutage`, every node is down. */
   endSteps(isOutage: boolean): Promise<void>;
   /** Runs the phases that show that the cluster serves again once the faults are reverted. */

@@ -27,7 +27,12 @@ const adapterSource = `import { serveAdapter } from "xce-test";
   });`;
 
 /** A queue with leases in the test's process, and a sandbox whose XCE_MASTERS is an adapter for it. */
-export async function startQueue({ leaseMs = 1000, handlers = "" } = {}) {
+export async function startQueue({
+  leaseMs = 1000,
+  handlers = "",
+  removesOnClaim = false,
+  onComplete = () => {},
+} = {}) {
   const jobs = new Map();
   const queue = { jobs, completedIds: [], operations: new Set() };
   const operations = {
@@ -36,9 +41,14 @@ export async function startQueue({ leaseMs = 1000, handlers = "" } = {}) {
     purge: () => [...jobs.keys()].filter((id) => jobs.delete(id)).length,
     claim() {
       const job = jobs.values().find(({ leaseEndsAt }) => leaseEndsAt <= Date.now());
+      if (removesOnClaim) jobs.delete(job?.id);
       return job ? Object.assign(job, { leaseEndsAt: Date.now() + leaseMs }) : null;
     },
-    complete: ({ id }) => queue.completedIds.push(id) && jobs.delete(id),
+    complete({ id, command }) {
+      queue.completedIds.push(id);
+      onComplete({ id, command, leaseEndsAt: 0 }, queue);
+      return jobs.delete(id) || removesOnClaim;
+    },
     goodbye: () => null,
   };
   const server = createServer(async (request, response) => {
