@@ -11,11 +11,14 @@ settings:
   SNAPSHOT_COUNT: ""
   # The age, such as 5s, at which old revisions are compacted. Empty means never.
   COMPACTION_RETENTION: ""
+  # How many revisions a compaction examines in one transaction. Empty means etcd's default, 1000.
+  COMPACTION_BATCH: ""
   # More flags for every member. They take precedence over the settings above.
   FLAGS: ""
 variants:
   frequent-snapshots: { SNAPSHOT_COUNT: 100 }
   frequent-compaction: { COMPACTION_RETENTION: 2s }
+  small-compaction-batches: { COMPACTION_BATCH: 1 }
 env:
   # This cluster has no users, so the client must ignore credentials that the caller has exported for another cluster.
   ETCDCTL_USER: ""
@@ -28,6 +31,7 @@ processes:
       --listen-peer-urls http://$HOST:2380 --initial-advertise-peer-urls http://$HOST:2380 \
       --listen-client-urls http://$HOST:2379 --advertise-client-urls http://$HOST:2379 \
       ${SNAPSHOT_COUNT:+--snapshot-count=$SNAPSHOT_COUNT} \
+      ${COMPACTION_BATCH:+--experimental-compaction-batch-limit=$COMPACTION_BATCH} \
       ${COMPACTION_RETENTION:+--auto-compaction-retention=$COMPACTION_RETENTION} $FLAGS
 # These use etcd's HTTP gateway, since etcdctl is a separate package.
 maintenance:
@@ -44,16 +48,3 @@ maintenance:
     const reply = await fetch(`http://${process.env.HOST}:2379/v3/maintenance/defragment`, { method: "POST", body: "{}" });
     if (!reply.ok) throw new Error(await reply.text());
     END
-faults:
-  compaction-crash:
-    description: With the load stopped, the primary is killed between the last batch of a compaction and its end
-    steps:
-      - { wait: idle }
-      - { action: maintenance, target: primary, command: compact }
-      # With --delete-percent 100 this makes 1000 revisions, which is exactly one batch.
-      - { wait: idle, count: 500 }
-      - { wait: time, ms: 300 }
-      # Each commit syncs twice. The first commit schedules the compaction, and the second removes the batch.
-      - { action: crash-point, target: primary, site: "sync etcd/member/snap/db", crash: kill, skip: 3 }
-      - { action: maintenance, target: primary, command: compact }
-      - { wait: effect }

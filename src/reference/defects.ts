@@ -71,6 +71,11 @@ class SlowCatchUp extends Controller {
     setTimeout(() => this.#hiddenJobs.clear(), 1000);
   }
 
+  protected override deleteJob(scope: string, number: string): number {
+    this.#hiddenJobs.delete(formatId({ number, element: 0 }));
+    return super.deleteJob(scope, number);
+  }
+
   protected override findAbsent(scope: string, ids: JobId[]): Set<string> {
     return super.findAbsent(scope, ids).union(this.#hiddenJobs);
   }
