@@ -55,7 +55,7 @@ function readTextFile(path: string): string {
 }
 
 function readBases(text: string): ClusterDefinition["bases"] {
-  const name = String(parseDocument(text).get("extends"));
+  const name = String(parseDocument(text.replace(/\r\n?/g, "\n")).get("extends"));
   if (!Object.hasOwn(builtInClusters, name)) return undefined;
   const baseText = builtInClusters[name] as string;
   return { [name]: baseText, ...readBases(baseText) };

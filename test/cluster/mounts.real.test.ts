@@ -2,6 +2,7 @@
 import { existsSync, readdirSync } from "node:fs";
 import { basename } from "node:path";
 import { expect, test } from "vitest";
+import { root } from "../support/binary.ts";
 import { createAction, pollOptions, sleeper, startCluster } from "./sandbox.ts";
 import { asNobody, createUserSandbox } from "./support.ts";
 
@@ -36,7 +37,7 @@ processes:
 });
 
 test("root cannot change the machine's kernel settings, but can change those of its own network", async () => {
-  const paths = "/proc/sys/vm/overcommit_memory /sys/kernel/mm /dev /etc/hosts /proc/sys/net/core/somaxconn /dev/shm";
+  const paths = "/proc/sys/vm/overcommit_memory /sys/kernel/mm /dev /etc/passwd /proc/sys/net/core/somaxconn /dev/shm";
   const { read } = await startCluster({
     nodes: 1,
     setup: `for path in ${paths}; do [ ! -w $path ] || echo $path; done >writable`,
@@ -93,4 +94,11 @@ test.each([
   const { isInconclusive, untestedReason = "" } = await cluster.readEffect(action);
   expect(isInconclusive).toBe(expectedFile && true);
   if (expectedFile) expect(untestedReason).toContain(expectedFile);
+});
+
+test("the sandbox also starts under Deno, which keeps its cache open for writing", async () => {
+  const sandbox = createUserSandbox();
+  sandbox.write("c.yaml", `version: 1\nurl: stdio:false\nstartTimeout: 1\nprocesses: { server: ${sleeper} }\n`);
+  const result = await sandbox.runShell(`${root}/scripts/deno/xce_test cluster shell c.yaml -- printenv HOSTS`);
+  expect(result).toMatchObject({ code: 0, out: "10.77.0.1 10.77.0.2 10.77.0.3\n" });
 });

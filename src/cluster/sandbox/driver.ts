@@ -35,7 +35,7 @@ import { maxSavedLogBytes } from "./host-process.ts";
 import { getUnshareCommand, getUserCommand, type Isolation } from "./isolation.ts";
 import { createLayout, getClusterVariables, type Layout, listHostAddresses } from "./layout.ts";
 import { assertAddressesUnused, removeLoopbackSandbox } from "./loopback.ts";
-import { resolveWritablePath } from "./mounts.ts";
+import { getReadOnlyCommand, resolveWritablePath } from "./mounts.ts";
 import type { Supervisor } from "./supervisor.ts";
 
 interface SandboxOptions {
@@ -120,7 +120,7 @@ export class SandboxCluster implements Cluster {
     context.signal.throwIfAborted();
     context.writeTranscript(`starting the sandbox (${mode} mode) with the hosts ${hosts.join(" ")}`);
     const PATH = getSearchPath(file);
-    this.#session = this.#startSupervisor(layout, PATH, context);
+    this.#session = this.#startSupervisor(layout, PATH, writablePaths, context);
     const { supervisor, rootDirectory } = this.#session;
     const { actionTypes, timeoutMs } = context;
     const config = { file, settings, layout, actionTypes, writablePaths, userCommand, timeoutMs };
@@ -150,11 +150,14 @@ export class SandboxCluster implements Cluster {
     };
   }
 
-  #startSupervisor(layout: Layout, PATH: string, context: ClusterContext): Session {
+  #startSupervisor(layout: Layout, PATH: string, writablePaths: string[], context: ClusterContext): Session {
     const { definition, isolation } = this.#options;
     const { mode } = isolation;
     // A command inherits the supervisor's tag, so the clean-up finds it even before it has set a tag of its own.
-    const prefix = mode === "loopback" ? getTagCommand(layout.firstTag) : [...getUnshareCommand(mode), ...initCommand];
+    const prefix =
+      mode === "loopback"
+        ? getTagCommand(layout.firstTag)
+        : [...getUnshareCommand(mode), ...getReadOnlyCommand(writablePaths), ...initCommand];
     const supervisor = new RpcClient<Supervisor>("the sandbox's supervisor", [...prefix, ...self, "sandbox"], {
       cwd: definition.directory,
       env: { ...process.env, PATH, XCE_PARENT_PID: undefined },

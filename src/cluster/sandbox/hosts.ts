@@ -18,8 +18,8 @@ import {
   createPrivateDirectories,
   getPrivateMountCommand,
   getPrivateRoot,
+  mountSharedFiles,
   mountTmpfs,
-  protectMachine,
   tmpfsSize,
 } from "./mounts.ts";
 import { createNetwork, getEnterCommand } from "./network.ts";
@@ -108,7 +108,7 @@ export class Hosts {
   }
 
   async create(): Promise<void> {
-    const { layout, userCommand, writablePaths } = this.#config;
+    const { layout, userCommand } = this.#config;
     const { hasNamespaces, rootDirectory } = layout;
     if (hasNamespaces) await mountTmpfs();
     mkdirSync(rootDirectory, 0o700);
@@ -121,8 +121,7 @@ export class Hosts {
     const uid = userCommand.find((word) => word.startsWith("--reuid="))?.split("=")[1];
     if (uid) await runProgram(["chown", "-Rh", uid, rootDirectory]);
     const hosts = this.#services.length > 0 ? [...layout.hosts, layout.serviceHost] : layout.hosts;
-    if (hasNamespaces)
-      await Promise.all([createNetwork(hosts, layout.clientHost), protectMachine(layout, writablePaths)]);
+    if (hasNamespaces) await Promise.all([createNetwork(hosts, layout.clientHost), mountSharedFiles(layout)]);
     setInterval(() => this.commands.forEach((command) => void command.trimLog()), 50);
   }
 

@@ -14,9 +14,10 @@ const machineTmpPath = "/run/machine-tmp";
 
 const isInside = (path: string, directory: string): boolean => `${path}/`.startsWith(directory.replace(/\/?$/, "/"));
 
-/** Runs the commands in one shell, which is much faster than a child process of this one for each. */
-const runCommands = (commands: string[][]): Promise<string> =>
-  runProgram(["sh", "-ec", commands.map((command) => command.map(quoteShellWord).join(" ")).join("\n")]);
+const formatCommands = (commands: string[][]): string =>
+  commands.map((command) => command.map(quoteShellWord).join(" ")).join("\n");
+
+const runCommands = (commands: string[][]): Promise<string> => runProgram(["sh", "-ec", formatCommands(commands)]);
 
 const getBindCommand = (source: string, target = source): string[] => ["mount", "-n", "--rbind", source, target];
 
@@ -43,36 +44,46 @@ function readMountOptions(): Map<string, string> {
   );
 }
 
-/** Makes every mount read-only in this mount namespace, except the sandbox's own and those in `writablePaths`. */
-export async function protectMachine(layout: Layout, writablePaths: string[]): Promise<void> {
+/**
+ * The command prefix that makes every mount of a new mount namespace read-only, except `writablePaths`. It must run
+ * before the supervisor, because a mount with a file that is open for writing, such as Deno's cache, cannot be changed.
+ */
+export function getReadOnlyCommand(writablePaths: string[]): string[] {
+  const mounts = [...readMountOptions()].filter(
+    ([path, options]) =>
+      options.startsWith("rw") && !["/proc", ...writablePaths].some((exempt) => isInside(path, exempt)),
+  );
+  // The sandbox has its own /proc, but of the settings in /proc/sys only those in net/ belong to a namespace.
+  mounts.push(["/proc/sys", "rw,nosuid,nodev,noexec"]);
+  const script = `
+    # A mount of its own lets a path be writable while its parent is not. The working directory may be under one.
+    ${formatCommands([...writablePaths, "/proc/sys", "/proc/sys/net"].map((path) => getBindCommand(path)))}
+    cd "$PWD"
+    # With "bind", only this namespace changes. A covered or inaccessible mount fails, but its path is not writable.
+    while [ "$1" != -- ]; do
+      error=$(mount -n --no-canonicalize -o "remount,bind,$2" none "$1" 2>&1) || [ ! -w "$1" ] ||
+        { echo "cannot make $1 read-only: $error" >&2; exit 1; }
+      shift 2
+    done
+    shift; exec "$@"`;
+  // The other options are repeated, since a user namespace refuses a remount that drops one such as nosuid.
+  const remounts = mounts.sort().flatMap(([path, options]) => [path, options.replace("rw", "ro")]);
+  return ["sh", "-ec", script, "sh", ...remounts, "--"];
+}
+
+/** Mounts what all hosts share: /etc/hosts with their names, and the machine's /tmp at `machineTmpPath`. */
+export async function mountSharedFiles(layout: Layout): Promise<void> {
   const hostsPath = `${layout.rootDirectory}/hosts`;
   const hostLines = listHostAddresses(layout).map(([name, address]) => `${address} ${name}\n`);
   writeFileSync(hostsPath, `127.0.0.1 localhost\n::1 localhost\n${hostLines.join("")}`);
+  mkdirSync(machineTmpPath);
   // Patroni arms a watchdog if it can open one, and the watchdog would reboot the machine after Patroni is killed.
   const watchdogs = readdirSync("/dev").filter((name) => name.startsWith("watchdog"));
   await runCommands([
-    // A mount of its own lets a path be writable, or read-only, while its parent is not.
-    ...[...writablePaths, "/proc/sys", "/proc/sys/net"].map((path) => getBindCommand(path)),
-    ...watchdogs.map((name) => getBindCommand("/dev/null", `/dev/${name}`)),
+    getBindCommand("/tmp", machineTmpPath),
     ...(existsSync("/etc/hosts") ? [getBindCommand(hostsPath, "/etc/hosts")] : []),
+    ...watchdogs.map((name) => getBindCommand("/dev/null", `/dev/${name}`)),
   ]);
-  // The working directory may be under one of the new mounts, and would otherwise stay on the covered one.
-  if (writablePaths.length > 0) process.chdir(process.cwd());
-
-  // Only the settings under /proc/sys/net belong to a network namespace; the others are the machine's.
-  const exemptPaths = [...writablePaths, "/run", "/dev/shm", "/proc/sys/net"];
-  const mounts = [...readMountOptions()].filter(
-    ([path, options]) =>
-      options.startsWith("rw") && path !== "/proc" && !exemptPaths.some((exempt) => isInside(path, exempt)),
-  );
-  // "bind" limits the change to this namespace. A user namespace refuses a remount that drops an option such as nosuid.
-  // A mount that is covered or inaccessible cannot be remounted, which is harmless if its path is not writable.
-  const script = `while [ $# -gt 0 ]; do
-    mount -n --no-canonicalize -o "remount,bind,$2" none "$1" || [ ! -w "$1" ] || exit; shift 2; done`;
-  const remountArguments = mounts.sort().flatMap(([path, options]) => [path, options.replace("rw", "ro")]);
-  await runProgram(["sh", "-c", script, "sh", ...remountArguments]);
-  mkdirSync(machineTmpPath);
-  await runCommands([getBindCommand("/tmp", machineTmpPath)]);
 }
 
 /** The directory that holds a host's /tmp and TMPDIR, each under the path at which the host sees it. */
