@@ -8,6 +8,7 @@ import { runScript } from "./script/run.ts";
 /** Each is loaded only when it is called, so that a one-liner starts quickly. */
 const subcommands: Subcommands = {
   soak: async () => (await import("./soak/command.ts")).soakCommand,
+  hunt: async () => (await import("./hunt/command.ts")).huntCommand,
   faults: async () => (await import("./faults/command.ts")).faultsCommand,
   replay: async () => (await import("./soak/replay.ts")).replayCommand,
   report: async () => (await import("./report/command.ts")).reportCommand,

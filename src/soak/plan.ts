@@ -5,7 +5,7 @@ import { uniformFloat64 } from "pure-rand/distribution/uniformFloat64";
 import { xoroshiro128plus } from "pure-rand/generator/xoroshiro128plus";
 import * as v from "valibot";
 import { parseUrl } from "../backends/registry.ts";
-import { formatDisplayUrl } from "../client/url.ts";
+import { type ClusterUrl, formatDisplayUrl } from "../client/url.ts";
 import type { Cluster } from "../cluster/cluster.ts";
 import { type Control, ControlCluster } from "../cluster/control.ts";
 import { ReferenceDriver } from "../cluster/reference.ts";
@@ -140,3 +140,16 @@ export async function createPlannedCluster(plan: ClusterPlan, control?: Control)
 
 export const getElectTimeoutMs = ({ options }: Plan, { system }: Cluster): number =>
   options.electTimeout ?? system.electTimeoutMs ?? 60_000;
+
+/** A scope must hold this many jobs for a generated round to run. */
+const minScopeCapacity = 32;
+
+/** A generated round cannot know whether the URL bounds its scope, so its load is made to fit here. */
+export function getRoundOptions(plan: Plan, round: PlannedRound, url: ClusterUrl): PlanOptions {
+  const options = { ...plan.options, ...round.options };
+  const getCapacity = (): number => url.system.getScopeCapacity?.(url, options.maxPayloadBytes ?? 1) ?? Infinity;
+  if (!round.isGenerated || getCapacity() === Infinity) return options;
+  while (options.maxPayloadBytes && options.maxPayloadBytes > 64 && getCapacity() < minScopeCapacity)
+    options.maxPayloadBytes >>= 1;
+  return { ...options, deletePercent: options.deletePercent || 20 };
+}

@@ -11,7 +11,7 @@ import type { RunContext } from "./context.ts";
 import { NodeTable } from "./node-table.ts";
 import type { OutputDirectory } from "./output-directory.ts";
 import { createFailedOutcome, type Phases } from "./phases.ts";
-import { getElectTimeoutMs } from "./plan.ts";
+import { getElectTimeoutMs, getRoundOptions } from "./plan.ts";
 import type { PreparedPlan } from "./planner.ts";
 import { judgeRun } from "./result.ts";
 import { runRound } from "./round.ts";
@@ -88,7 +88,7 @@ export class Runner {
       } else if (previous && !round.isClosingRestart) await this.#purgeFullScope(context, previous);
 
       const firstEventIndex = events.length;
-      context.options = { ...plan.options, ...round.options };
+      context.options = getRoundOptions(plan, round, context.scope.url);
       previous = await runRound(context, number, round, () => !schedule.hasNextRound());
       onRoundEnd(buildRoundResult(events.slice(firstEventIndex)));
       if (!this.#shouldContinue(previous)) return;

@@ -90,7 +90,7 @@ export async function simulateRound(round, { nodeCount = 3, effect = {}, isHealt
     electTimeoutMs: 20,
   };
   context.nodeTable.update(listMembers());
-  const workload = { async beginSteps() {}, async endSteps() {}, async waitForJobs() {} };
+  const workload = { async beginSteps() {}, async endSteps() {}, async waitForJobs() {}, async waitUntilIdle() {} };
   const steps = round.steps.map((step) => (step.wait === "time" ? { ...step, ms: 0 } : step));
   const interpreter = new Interpreter(context, { ...round, steps }, workload);
   await interpreter.runSteps();

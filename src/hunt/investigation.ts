@@ -1,0 +1,115 @@
+/** Confirms and shrinks what one of the search's plans has found. */
+
+import { getActiveMs } from "../platform/clock.ts";
+import type { Plan } from "../soak/plan.ts";
+import type { Scenario } from "./scenario.ts";
+import { shrinkScenario } from "./shrinker.ts";
+import type { Trial, TrialRunner } from "./trials.ts";
+
+/** A scenario, up to the round of its finding, and the run that is the evidence. */
+export interface Sighting {
+  scenario: Scenario;
+  trial: Trial;
+}
+
+export interface Conclusion extends Sighting {
+  replayCount: number;
+  recurrenceCount: number;
+}
+
+interface InvestigationContext {
+  runner: TrialRunner;
+  nodeCounts: number[];
+  signal: AbortSignal;
+  createPlan(scenario: Scenario, passCount: number): Plan;
+  showActivity(text: string): void;
+}
+
+const shrinkBudgetMs = 180_000;
+const finalReplayCount = 5;
+/** These run one at a time, and each waits for a timeout. */
+const livenessReplayCount = 2;
+/** A candidate only steers the shrinking, and the final replays wait for the whole `--settle`. */
+const candidateSettleMs = 1500;
+
+/** Timing is not deterministic, so a short scenario is repeated within one run, which ends at its first finding. */
+const getPassCount = ({ rounds }: Scenario, roundCount: number): number =>
+  Math.max(1, Math.floor(roundCount / rounds.length));
+
+/** Runs `plan` `runCount` times, and returns the runs that ended. Only those with a finding of `kind` keep their directory. */
+async function runRepeatedly(
+  { runner, signal }: InvestigationContext,
+  plan: Plan,
+  { kind, runCount, endsAtFirst }: { kind?: string; runCount: number; endsAtFirst: boolean },
+): Promise<{ replayCount: number; recurrences: Trial[] }> {
+  const controller = new AbortController();
+  const runOnce = async (): Promise<Trial> => {
+    const trial = await runner.run(plan, AbortSignal.any([signal, controller.signal]));
+    if (trial.kind !== kind) trial[Symbol.dispose]();
+    else if (endsAtFirst) controller.abort();
+    return trial;
+  };
+  const trials = (await Promise.all(Array.from({ length: runCount }, runOnce))).filter(({ verdict }) => verdict);
+  return { replayCount: trials.length, recurrences: trials.filter((trial) => trial.kind === kind) };
+}
+
+/** Replays `scenario`. If the finding recurs, that run replaces `previous` as the evidence. */
+async function replay(
+  context: InvestigationContext,
+  previous: Conclusion,
+  scenario: Scenario,
+  runCount: number,
+): Promise<Conclusion> {
+  const { kind } = previous.trial;
+  context.showActivity(`replaying a finding (${kind})`);
+  const plan = context.createPlan(scenario, getPassCount(scenario, 8));
+  const { replayCount, recurrences } = await runRepeatedly(context, plan, { kind, runCount, endsAtFirst: false });
+  const [trial, ...otherTrials] = recurrences;
+  if (!trial)
+    return previous.replayCount > 0 || scenario !== previous.scenario ? previous : { ...previous, replayCount };
+  for (const unusedTrial of [previous.trial, ...otherTrials]) unusedTrial[Symbol.dispose]();
+  return { scenario, trial, replayCount, recurrenceCount: recurrences.length };
+}
+
+function shrink(context: InvestigationContext, { scenario, trial: { kind } }: Sighting): Promise<Scenario> {
+  const { runner, nodeCounts, signal } = context;
+  const deadline = getActiveMs() + shrinkBudgetMs;
+  async function hasFinding(candidate: Scenario): Promise<boolean> {
+    const plan = context.createPlan(candidate, getPassCount(candidate, 3));
+    const quickPlan = { ...plan, options: { ...plan.options, settle: candidateSettleMs } };
+    const { recurrences } = await runRepeatedly(context, quickPlan, { kind, runCount: 2, endsAtFirst: true });
+    for (const trial of recurrences) trial[Symbol.dispose]();
+    return recurrences.length > 0;
+  }
+  context.showActivity(`shrinking a finding (${kind})`);
+  const isOver = (): boolean => signal.aborted || getActiveMs() > deadline;
+  return shrinkScenario(scenario, {
+    nodeCounts,
+    batchSize: Math.ceil(runner.limit.concurrency / 2),
+    hasFinding,
+    isOver,
+  });
+}
+
+/**
+ * An anomaly in the data, or a node that exits at each start, is a finding even if it never recurs. A cluster that was
+ * only slow is one if it recurs with no other cluster competing for the cores, and otherwise gives `undefined`.
+ */
+export async function investigate(context: InvestigationContext, sighting: Sighting): Promise<Conclusion | undefined> {
+  const { limit } = context.runner;
+  const seenOnce = { ...sighting, replayCount: 0, recurrenceCount: 0 };
+  if (sighting.trial.kind !== "liveness")
+    return replay(context, seenOnce, await shrink(context, sighting), finalReplayCount);
+  const { concurrency } = limit;
+  limit.concurrency = 1;
+  try {
+    const confirmed = await replay(context, seenOnce, sighting.scenario, livenessReplayCount);
+    if (confirmed.recurrenceCount === 0) return undefined;
+    const scenario = await shrink(context, confirmed);
+    return scenario === confirmed.scenario
+      ? confirmed
+      : await replay(context, confirmed, scenario, livenessReplayCount);
+  } finally {
+    limit.concurrency = concurrency;
+  }
+}

@@ -1,0 +1,177 @@
+/** The search: several workers run generated scenarios, and each finding is investigated in turn. */
+
+import { setTimeout as sleep } from "node:timers/promises";
+import { isFinding } from "../checker/verdict.ts";
+import type { Cluster } from "../cluster/cluster.ts";
+import { getActiveMs } from "../platform/clock.ts";
+import { Failure, Status } from "../platform/status.ts";
+import { deriveSeed, type Plan } from "../soak/plan.ts";
+import { maxPayloadBytes } from "../workload/load.ts";
+import { Coverage } from "./coverage.ts";
+import type { FindingList, TimedSighting } from "./findings.ts";
+import { generateScenario, type SearchSpace } from "./generator.ts";
+import { investigate } from "./investigation.ts";
+import { createPlan, type Scenario, type Variants } from "./scenario.ts";
+import { readTrialEvents, type Trial, type TrialRunner } from "./trials.ts";
+
+export interface SearchOptions {
+  /** The plan of a soak with the user's flags. Its rounds are the selected faults that the cluster can take. */
+  basePlan: Plan;
+  cluster: Cluster;
+  /** The variants that change no setting that the user gave. */
+  variants: Variants;
+  /** The sizes to try, the cluster's own first. */
+  nodeCounts: number[];
+  durationMs: number;
+  keepGoing: boolean;
+  signal: AbortSignal;
+}
+
+/** With this many sightings waiting for their investigation, the search pauses, which bounds its use of the disk. */
+const maxPendingCount = 5;
+const maxNoteCount = 20;
+
+export class Search {
+  readonly coverage = new Coverage();
+  readonly notes = new Set<string>();
+  /** The `getActiveMs()` after which no plan is started. */
+  readonly deadline: number;
+  activity = "starting the cluster";
+  serverVersion?: string;
+  /** Why no plan of this cluster can pass, although its rounds do, as when its jobs are outside `DATA_DIR`. */
+  inconclusiveReason?: string;
+  readonly #options: SearchOptions;
+  readonly #runner: TrialRunner;
+  readonly #findings: FindingList;
+  readonly #controller = new AbortController();
+  readonly #signal: AbortSignal;
+  readonly #startedMs = getActiveMs();
+  #investigations = Promise.resolve();
+  #pendingCount = 0;
+  #scenarioCount = 0;
+
+  constructor(options: SearchOptions, runner: TrialRunner, findings: FindingList) {
+    this.#options = options;
+    this.#runner = runner;
+    this.#findings = findings;
+    this.#signal = AbortSignal.any([options.signal, this.#controller.signal]);
+    this.deadline = this.#startedMs + options.durationMs;
+  }
+
+  /** When it settles, every sandbox has ended. It throws if the cluster cannot pass a round without a fault. */
+  async run(): Promise<void> {
+    const { basePlan, cluster, variants } = this.#options;
+    const space: SearchSpace = {
+      faults: basePlan.rounds.map(({ steps }) => steps),
+      maintenanceNames: cluster.maintenanceNames ?? [],
+      nodeCounts: await this.#findNodeCounts(),
+      variantNames: Object.keys(variants),
+      maxPayloadBytes: cluster.system.maxPayloadBytes ?? maxPayloadBytes,
+    };
+    this.activity = "searching";
+    const workers = Array.from({ length: this.#runner.limit.concurrency }, () => this.#runWorker(space));
+    await Promise.all(workers.map((worker) => worker.catch((error) => this.#controller.abort(error))));
+    await this.#investigations;
+    if (this.#controller.signal.reason instanceof Error) throw this.#controller.signal.reason;
+  }
+
+  #addNote(text: string): void {
+    if (this.notes.size < maxNoteCount) this.notes.add(text);
+  }
+
+  async #runScenario(scenario: Scenario): Promise<Trial> {
+    const { basePlan, variants } = this.#options;
+    const trial = await this.#runner.run(createPlan(basePlan, variants, scenario), this.#signal);
+    const { verdict, result, round, reason } = trial;
+    if (result) this.coverage.addRun(scenario, result, readTrialEvents(trial), !verdict);
+    if (verdict === "ERROR" && !round) this.coverage.addUntestedRound();
+    if (verdict === "INCONCLUSIVE" && !round) this.inconclusiveReason = reason;
+    this.serverVersion ??= result?.cluster.version;
+    return trial;
+  }
+
+  /** A smaller cluster is used only if it passes a round with no fault, since not every system works at every size. */
+  async #findNodeCounts(): Promise<number[]> {
+    const { nodeCounts, basePlan } = this.#options;
+    const rounds = [{ fault: "no-fault", seed: basePlan.seed, steps: [], options: { jobs: 30, rate: 100 } }];
+    const scenarios = nodeCounts.map((nodeCount) => ({ nodeCount, variants: [], rounds }));
+    const trials = await Promise.all(scenarios.map((scenario) => this.#runScenario(scenario)));
+    const [mainTrial, ...smallerTrials] = trials as [Trial, ...Trial[]];
+    for (const [index, trial] of smallerTrials.entries()) {
+      if (trial.verdict && trial.verdict !== "PASS")
+        this.#addNote(`--nodes ${nodeCounts[index + 1]} was not used: ${trial.reason}`);
+      trial[Symbol.dispose]();
+    }
+    const { verdict, reason, result } = mainTrial;
+    if (verdict && isFinding(verdict)) this.#addSighting(scenarios[0] as Scenario, mainTrial, nodeCounts.slice(0, 1));
+    else if (verdict && verdict !== "PASS") {
+      const directory = this.#findings.keepRun(mainTrial, "first-run");
+      throw new Failure(
+        (result?.exitCode ?? Status.failed) as Status,
+        `a round with no fault did not pass: ${reason}; see ${directory}`,
+      );
+    } else mainTrial[Symbol.dispose]();
+    return nodeCounts.filter((_, index) => index === 0 || trials[index]?.verdict === "PASS");
+  }
+
+  async #runWorker(space: SearchSpace): Promise<void> {
+    const { basePlan, keepGoing } = this.#options;
+    while (!this.#signal.aborted && getActiveMs() < this.deadline && !this.#findings.isFull) {
+      const isExclusive = this.#pendingCount > 0 && (!keepGoing || this.#runner.limit.concurrency === 1);
+      if (isExclusive || this.#pendingCount >= maxPendingCount) {
+        await sleep(100);
+        continue;
+      }
+      const { examples, targets: knownTargets } = this.coverage;
+      const guidance = { examples, targets: [...knownTargets.values()], knownScenarios: this.#findings.scenarios };
+      const { scenario, targets } = generateScenario(deriveSeed(basePlan.seed, ++this.#scenarioCount), space, guidance);
+      for (const target of targets) target.attemptCount++;
+      // None of the selected faults may fit a smaller cluster.
+      if (scenario.rounds.length === 0) continue;
+      const trial = await this.#runScenario(scenario);
+      if (trial.kind) this.#addSighting(scenario, trial, space.nodeCounts);
+      else {
+        if (trial.verdict && trial.verdict !== "PASS")
+          this.#addNote(`a plan ended as ${trial.verdict}: ${trial.reason}`);
+        trial[Symbol.dispose]();
+      }
+    }
+  }
+
+  #addSighting(scenario: Scenario, trial: Trial, nodeCounts: number[]): void {
+    const rounds = scenario.rounds.slice(0, trial.round?.number);
+    const sighting = { scenario: { ...scenario, rounds }, trial, foundAfterMs: getActiveMs() - this.#startedMs };
+    if (this.#findings.countIfKnown(sighting)) return;
+    this.#pendingCount++;
+    this.#investigations = this.#investigations
+      .then(() => this.#investigate(sighting, nodeCounts))
+      .catch((error) => this.#controller.abort(error))
+      .finally(() => this.#pendingCount--);
+  }
+
+  async #investigate(sighting: TimedSighting, nodeCounts: number[]): Promise<void> {
+    const { basePlan, variants, keepGoing } = this.#options;
+    // Its cause may have been found while it waited.
+    if (this.#findings.countIfKnown(sighting)) return;
+    const conclusion = await investigate(
+      {
+        runner: this.#runner,
+        nodeCounts,
+        signal: this.#signal,
+        createPlan: (scenario, passCount) => createPlan(basePlan, variants, scenario, passCount),
+        showActivity: (text) => {
+          this.activity = text;
+        },
+      },
+      sighting,
+    );
+    this.activity = "searching";
+    if (conclusion) {
+      this.#findings.add(conclusion, sighting);
+      if (!keepGoing) this.#controller.abort("the first finding ends the hunt");
+      return;
+    }
+    this.#addNote(`not confirmed on an otherwise idle machine, and so not a finding: ${sighting.trial.reason}`);
+    sighting.trial[Symbol.dispose]();
+  }
+}

@@ -1,0 +1,124 @@
+/** Removes rounds, steps, nodes and variants from a scenario for as long as its finding recurs. No I/O. */
+
+import { type ActionStep, isActionStep, type Step } from "../faults/step.ts";
+import type { PlannedRound } from "../soak/plan.ts";
+import { listActions, nameRound, removeInvalidSteps, type Scenario } from "./scenario.ts";
+
+/** A simplification that has failed once is not tried again on a smaller scenario, so it has an identity. */
+type Candidate = [identity: unknown, scenario: Scenario];
+
+/** Drops what a change has made invalid, and names each round after the actions that it still has. */
+function normalize(scenario: Scenario): Scenario {
+  const rounds = scenario.rounds.map((round) => {
+    const steps = removeInvalidSteps(round.steps, scenario.nodeCount);
+    return { ...round, steps, fault: nameRound(steps) };
+  });
+  return { ...scenario, rounds };
+}
+
+/** The plainer action that does most of what `step` does. */
+function simplifyAction(step: ActionStep): ActionStep | undefined {
+  const { action, target, as, seed, crash, skip, writes } = step;
+  if (action === "crash-point") return { action: crash ?? "kill", target: crash === "kill" ? target : "all", as, seed };
+  if (skip || writes) return { ...step, skip: undefined, writes: undefined };
+  return action === "power-cut" && !step.directories ? { action: "kill", target, as, seed } : undefined;
+}
+
+/** The first later action on the node that `removedStep` named chooses that node in its place. */
+function removeAction(round: PlannedRound, removedStep: ActionStep): PlannedRound {
+  if (!round.steps.includes(removedStep)) return round;
+  const { as, target } = removedStep;
+  const steps = round.steps.filter((step) => step !== removedStep);
+  const heir = as && listActions([{ steps }]).find((step) => step.target === as);
+  if (!heir) return { ...round, steps };
+  const retarget = (step: Step): Step => {
+    if (step === heir) return { ...heir, target, as: heir.as ?? as };
+    return isActionStep(step) && step.target === as ? { ...step, target: heir.as ?? as } : step;
+  };
+  return { ...round, steps: steps.map(retarget) };
+}
+
+/** Smaller scenarios, those that remove the most first. The finding is in the last round. */
+function listCandidates(scenario: Scenario, nodeCounts: number[]): Candidate[] {
+  const { rounds, variants, nodeCount } = scenario;
+  const withRounds = (newRounds: PlannedRound[]): Scenario => ({ ...scenario, rounds: newRounds });
+  const replaceStep = (oldStep: Step, ...newSteps: Step[]): Scenario =>
+    withRounds(
+      rounds.map((round) => ({
+        ...round,
+        steps: round.steps.flatMap((step) => (step === oldStep ? newSteps : [step])),
+      })),
+    );
+  const withOptions = (options: PlannedRound["options"]): Scenario =>
+    withRounds(rounds.map((round) => ({ ...round, options: { ...round.options, ...options } })));
+  const actions = listActions(rounds);
+  const otherSteps = rounds.flatMap(({ steps }) => steps).filter((step) => !actions.includes(step as ActionStep));
+  const hasOption = (isSet: (options: NonNullable<PlannedRound["options"]>) => unknown): boolean =>
+    rounds.some(({ options = {} }) => isSet(options));
+  return [
+    ...[1, 2, 4]
+      .filter((count) => count < rounds.length)
+      .map((count): Candidate => [`last ${count}`, withRounds(rounds.slice(-count))]),
+    ...(rounds.length > 1 ? rounds : []).map(
+      (round): Candidate => [round.seed, withRounds(rounds.filter((other) => other !== round))],
+    ),
+    ...actions.map((step): Candidate => [step, withRounds(rounds.map((round) => removeAction(round, step)))]),
+    ...nodeCounts
+      .filter((count) => count < nodeCount)
+      .map((count): Candidate => [`${count} nodes`, { ...scenario, nodeCount: count }]),
+    ...variants.map(
+      (name): Candidate => [`variant ${name}`, { ...scenario, variants: variants.filter((other) => other !== name) }],
+    ),
+    ...actions.flatMap((step): Candidate[] => {
+      const simplerStep = simplifyAction(step);
+      return simplerStep ? [[`simplify ${step.seed} ${step.action}`, replaceStep(step, simplerStep)]] : [];
+    }),
+    ...(hasOption(({ deletePercent }) => deletePercent)
+      ? [["deletes", withOptions({ deletePercent: 0 })] as Candidate]
+      : []),
+    ...(hasOption(({ maxPayloadBytes = 0 }) => maxPayloadBytes > 32)
+      ? [["payloads", withOptions({ maxPayloadBytes: 32 })] as Candidate]
+      : []),
+    // Without its final start, a round ends with the same start, so that step is removed without a run.
+    ...otherSteps
+      .filter((step) => !isActionStep(step) || step.target !== "all")
+      .map((step): Candidate => [step, replaceStep(step)]),
+  ];
+}
+
+interface ShrinkOptions {
+  /** The sizes that the cluster may have. */
+  nodeCounts: number[];
+  /** How many candidates are tried at once. */
+  batchSize: number;
+  /** Resolves to whether the scenario has the finding. */
+  hasFinding(scenario: Scenario): Promise<boolean>;
+  isOver(): boolean;
+}
+
+/** Resolves to the smallest scenario that was seen to have the finding. */
+export async function shrinkScenario(
+  original: Scenario,
+  { nodeCounts, batchSize, hasFinding, isOver }: ShrinkOptions,
+): Promise<Scenario> {
+  const rejected = new Set<unknown>();
+  let scenario = original;
+  let reviewedActionCount = listActions(original.rounds).length;
+  while (!isOver()) {
+    const batch = listCandidates(scenario, nodeCounts)
+      .filter(([identity]) => !rejected.has(identity))
+      .slice(0, batchSize)
+      .map(([identity, candidate]): Candidate => [identity, normalize(candidate)]);
+    if (batch.length === 0) {
+      // An action that seemed necessary may have been so only for another that has since been removed.
+      const actions = listActions(scenario.rounds);
+      if (actions.length === reviewedActionCount || actions.length < 2) break;
+      reviewedActionCount = actions.length;
+      for (const action of actions) rejected.delete(action);
+    }
+    const outcomes = await Promise.all(batch.map(([, candidate]) => hasFinding(candidate)));
+    for (const [index, [identity]] of batch.entries()) if (!outcomes[index]) rejected.add(identity);
+    scenario = batch[outcomes.indexOf(true)]?.[1] ?? scenario;
+  }
+  return scenario;
+}

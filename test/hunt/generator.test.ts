@@ -1,0 +1,137 @@
+import fc from "fast-check";
+import * as v from "valibot";
+import { expect, test } from "vitest";
+import { builtInFaults } from "../../src/faults/catalog.ts";
+import { findInvalidStep } from "../../src/faults/state.ts";
+import { generateScenario } from "../../src/hunt/generator.ts";
+import { createPlan, includesActions, listActions } from "../../src/hunt/scenario.ts";
+import { shrinkScenario } from "../../src/hunt/shrinker.ts";
+import { roundSchema } from "../../src/soak/plan.ts";
+import { simulateRound } from "../soak/simulated-cluster.ts";
+
+const faultNames = Object.keys(builtInFaults).filter((name) => !name.endsWith("-worker"));
+const recoverySteps = [
+  { action: "kill", target: "follower", seed: 1 },
+  { action: "start", target: "all", seed: 2 },
+];
+const createTarget = (site, trigger, steps, attemptCount = 0) => ({
+  site,
+  trigger,
+  attemptCount,
+  nodeCount: 3,
+  variants: [],
+  round: { steps },
+});
+
+function generate(seed, names = faultNames, guidance = {}) {
+  const space = {
+    faults: names.map((name) => builtInFaults[name].steps),
+    maintenanceNames: ["compact"],
+    nodeCounts: [3, 1],
+    variantNames: ["small", "frequent"],
+    maxPayloadBytes: 4096,
+  };
+  const targets = [createTarget("write wal", "load", []), createTarget("rename snap", "recovery", recoverySteps, 3)];
+  return generateScenario(seed, space, { examples: [], targets, knownScenarios: [], ...guidance }).scenario;
+}
+
+const listRounds = (count, ...args) =>
+  Array.from({ length: count }, (_, seed) => generate(seed, ...args).rounds).flat();
+
+test("a scenario depends only on its inputs, and each of its rounds is valid and uses only the selected actions", () => {
+  const property = fc.property(fc.nat(), fc.subarray(faultNames, { minLength: 1 }), (seed, names) => {
+    const scenario = generate(seed, names);
+    expect(generate(seed, names)).toEqual(scenario);
+    const allowedActions = [
+      "maintenance",
+      ...listActions(names.map((name) => builtInFaults[name])).map(({ action }) => action),
+    ];
+    expect(allowedActions).toEqual(expect.arrayContaining(listActions(scenario.rounds).map(({ action }) => action)));
+    for (const round of scenario.rounds) {
+      expect(v.parse(roundSchema, JSON.parse(JSON.stringify(round)))).toEqual(round);
+      expect(findInvalidStep(round.steps, scenario.nodeCount)).toBeUndefined();
+      expect(round.options.maxPayloadBytes).toBeLessThanOrEqual(4096);
+      // Liveness is judged only once every fault is reverted.
+      expect(
+        round.steps.filter(({ wait, ms }) => ["takeover", "effect", "jobs"].includes(wait) && ms === undefined),
+      ).toEqual([]);
+    }
+  });
+  fc.assert(property, { seed: 7411, numRuns: 60 });
+});
+
+test("generated rounds run on the interpreter, and leave no fault in place", async () => {
+  const scenarios = Array.from({ length: 25 }, (_, seed) => generate(seed));
+  const runs = scenarios.flatMap(({ rounds, nodeCount }) => rounds.map((round) => simulateRound(round, { nodeCount })));
+  for (const { isRestored } of await Promise.all(runs)) expect(isRestored).toBe(true);
+});
+
+test("most rounds are short, and some overlap their faults or crash in a recovery", () => {
+  const rounds = listRounds(100);
+  const actionLists = rounds.map((round) => listActions([round]).map(({ action }) => action));
+  expect(actionLists.filter(({ length }) => length <= 3).length / rounds.length).toBeGreaterThan(0.7);
+  expect(actionLists.some((actions) => actions[0] === "isolate" && actions[1] === "power-cut")).toBe(true);
+  const recoveryCrash = rounds.find(({ steps }) => steps.some(({ site }) => site === "rename snap"));
+  expect(recoveryCrash.steps.map(({ action, wait }) => action ?? wait)).toEqual([
+    "kill",
+    "crash-point",
+    "start",
+    "effect",
+  ]);
+});
+
+test("the search steers away from a known finding", () => {
+  const known = { nodeCount: 1, variants: [], rounds: [{ steps: [{ action: "power-cut", target: "all" }] }] };
+  const countKnown = (rounds) => rounds.filter((round) => includesActions([round], known.rounds)).length;
+  expect(countKnown(listRounds(40))).toBeGreaterThan(40);
+  expect(countKnown(listRounds(40, faultNames, { knownScenarios: [known] }))).toBeLessThan(10);
+});
+
+test("a variant never replaces a setting of the user's", () => {
+  const basePlan = { cluster: { type: "file", settings: { SIZE: "9" } } };
+  const plan = createPlan(
+    basePlan,
+    { small: { SIZE: "1", COUNT: "2" } },
+    { nodeCount: 1, variants: ["small"], rounds: [] },
+  );
+  expect(plan.cluster).toMatchObject({ nodeCount: 1, settings: { SIZE: "9", COUNT: "2" } });
+});
+
+test("shrinking keeps what a finding needs, removes every other action, and tries only valid scenarios", async () => {
+  const property = fc.asyncProperty(
+    fc.nat(),
+    fc.nat(),
+    fc.integer({ min: 1, max: 4 }),
+    async (seed, choice, batchSize) => {
+      const original = generate(seed, ["kill-primary", "pause-primary", "isolate-follower", "torn-write"]);
+      const actions = listActions(original.rounds).filter(({ target }) => ["primary", "all"].includes(target));
+      fc.pre(actions.length > 0);
+      const culprit = actions[choice % actions.length];
+      const neededVariants = original.variants.slice(0, 1);
+      const hasFinding = async ({ rounds, variants, nodeCount }) => {
+        for (const { steps } of rounds) expect(findInvalidStep(steps, nodeCount)).toBeUndefined();
+        return listActions(rounds).includes(culprit) && neededVariants.every((name) => variants.includes(name));
+      };
+      const shrunk = await shrinkScenario(original, { nodeCounts: [3, 1], batchSize, hasFinding, isOver: () => false });
+      expect([listActions(shrunk.rounds), shrunk.rounds.length, shrunk.variants]).toEqual([
+        [culprit],
+        1,
+        neededVariants,
+      ]);
+    },
+  );
+  await fc.assert(property, { seed: 7411, numRuns: 60 });
+});
+
+test("shrinking stops when its budget is spent", async () => {
+  let attemptCount = 0;
+  const hasFinding = async () => ++attemptCount === 0;
+  const original = generate(1);
+  const shrunk = await shrinkScenario(original, {
+    nodeCounts: [3],
+    batchSize: 1,
+    hasFinding,
+    isOver: () => attemptCount >= 3,
+  });
+  expect([shrunk, attemptCount]).toEqual([original, 3]);
+});
