@@ -25,7 +25,7 @@ processes:
     } > "$TMPDIR/rabbitmq.conf"
     echo "[rabbitmq_prometheus]." > "$TMPDIR/plugins"
     export HOME="$TMPDIR" RABBITMQ_CONFIG_FILE="$TMPDIR/rabbitmq.conf" RABBITMQ_ENABLED_PLUGINS_FILE="$TMPDIR/plugins"
-    export RABBITMQ_NODENAME=rabbit$NODE@$HOST RABBITMQ_USE_LONGNAME=true RABBITMQ_ERLANG_COOKIE=xce-test
+    export RABBITMQ_NODENAME=rabbit$NODE@$HOST RABBITMQ_USE_LONGNAME=true RABBITMQ_ERLANG_COOKIE=sandbox-erlang-cookie
     export RABBITMQ_MNESIA_BASE="$DATA_DIR" RABBITMQ_LOG_BASE="$TMPDIR" RABBITMQ_PLUGINS_EXPAND_DIR="$TMPDIR/expanded"
     # One scheduler that does not spin lets three nodes share two cores. A node notices a silent peer after about
     # net_ticktime seconds (60 by default), and refreshes a queue's count every quorum_tick_interval ms (5000).

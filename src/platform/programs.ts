@@ -2,6 +2,7 @@
 
 import { spawn } from "node:child_process";
 import { terminateProcessTree } from "./processes.ts";
+import { maskSecrets } from "./secrets.ts";
 import { getSignalExitCode, installDeferredTraps, isSignalIgnored } from "./signals.ts";
 import { getErrorCode, TransportError } from "./status.ts";
 import { formatExcerpt, formatLastLines } from "./text.ts";
@@ -85,7 +86,8 @@ export function runCommand([program = "", ...args]: string[], options: CommandOp
     });
     child.on("close", () => status !== undefined && settleResult());
     child.stderr?.setEncoding("utf8").on("data", (text: string) => {
-      stderr = (stderr + text).slice(-maxStderrLength);
+      // It is masked first, so that the cut cannot leave half of a secret.
+      stderr = maskSecrets(stderr + text).slice(-maxStderrLength);
     });
     child.stdout?.on("data", (chunk: Buffer) => {
       stdoutBytes += chunk.length;

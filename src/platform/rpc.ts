@@ -5,6 +5,7 @@ import { once } from "node:events";
 import { createInterface } from "node:readline";
 import { createDecoder, encodeFrame, type Frame, JsonLinesClient } from "./json-lines.ts";
 import { writeStdout } from "./output.ts";
+import { maskSecrets } from "./secrets.ts";
 import { getSignalExitCode, installDeferredTraps } from "./signals.ts";
 import { getErrorMessage, type TransportError } from "./status.ts";
 import { formatLastLines } from "./text.ts";
@@ -60,7 +61,7 @@ export class RpcClient<Methods extends MethodTable<Methods> = object> extends Js
     child.stdin.on("error", () => {});
     child.stdout.on("data", this.receiveChunk);
     createInterface(child.stderr).on("line", (line) => {
-      this.#stderrTail = `${this.#stderrTail}\n${filterStderr(line) ?? ""}`.slice(-4096);
+      this.#stderrTail = `${this.#stderrTail}\n${maskSecrets(filterStderr(line) ?? "")}`.slice(-4096);
     });
   }
 

@@ -4,10 +4,12 @@ import { randomBytes } from "node:crypto";
 import { accessSync, constants, existsSync, mkdirSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
+import { is } from "valibot";
 import { getEpochMs } from "../platform/clock.ts";
+import { maskSecrets } from "../platform/secrets.ts";
 import { createUsageError, Failure, getErrorCode, getErrorMessage, Status } from "../platform/status.ts";
 import { escapeLines, formatExcerpt } from "../platform/text.ts";
-import type { RunEvent, TimedEvent } from "./events.ts";
+import { type RunEvent, savedEventSchema, type TimedEvent } from "./events.ts";
 
 const runFileNames = [
   "transcript.log",
@@ -78,7 +80,11 @@ export class OutputDirectory {
   writeEvent(event: RunEvent): void {
     const timedEvent = { at: getEpochMs(), ...event };
     this.events.push(timedEvent);
-    this.writeFile("events.jsonl", `${JSON.stringify(timedEvent)}\n`, "a");
+    // `replay` and `cleanup` need their events as they are. Any other event may hold a setting or a server's log.
+    const maskValue = (key: string, value: unknown): unknown =>
+      typeof value === "string" && key !== "type" ? maskSecrets(value) : value;
+    const line = JSON.stringify(timedEvent, is(savedEventSchema, event) ? undefined : maskValue);
+    this.writeFile("events.jsonl", `${line}\n`, "a");
   }
 
   /** Of long output, only the first 25 and the last 10 lines are written. */

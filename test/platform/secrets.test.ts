@@ -106,14 +106,11 @@ test.for([
   expect(findCredentials(text)).toEqual([]);
 });
 
-test("no built-in cluster has a word that is taken for a credential", () => {
-  for (const name of readdirSync(join(root, "clusters"))) {
-    const text = readFileSync(join(root, "clusters", name), "utf8");
-    expect(
-      findCredentials(text).filter((value) => value.length > 2),
-      name,
-    ).toEqual([]);
-  }
+// A credential is masked everywhere, so a common word in its place would garble the output.
+test("the built-in clusters have no credential but RabbitMQ's cookie", () => {
+  const names = readdirSync(join(root, "clusters")).filter((name) => name.endsWith(".yaml"));
+  const values = names.flatMap((name) => findCredentials(readFileSync(join(root, "clusters", name), "utf8")));
+  expect(new Set(values.filter((value) => value.length > 2))).toEqual(new Set(["sandbox-erlang-cookie"]));
 });
 
 test("a setting that a command or a variable uses as a credential is masked, whatever its name", () => {

@@ -42,7 +42,7 @@ test.for([
   ["empty", "", "is truncated or is not JSON"],
   ["null", "null", "is not in xce_test's format: its top level is invalid"],
   ["foreign", '{"tests":3}', "is not in xce_test's format: version is missing"],
-  ["newer", '{"version":2}', "has format version 2, and this xce_test reads version 1"],
+  ["newer", '{"version":2}', "has format version 2, which is newer than this xce_test reads"],
   ["mistyped", lossJson.replace('"count":9', '"count":"9"'), "rounds.0.anomalies.0.count is invalid: expected number"],
   ["out of range", JSON.stringify({ ...lossResult, startedAt: 1e300 }), "startedAt is invalid"],
 ])("a result that is %s is status 2", ([, text, expected]) => {

@@ -1,4 +1,4 @@
-// Runs in report.html, after uPlot, on the PlotData of timeline.ts.
+// Draws the timeline of report.html. It runs in the browser after uPlot has loaded, on the PlotData of timeline.ts.
 const { series, faults, anomalies, lanes } = JSON.parse(document.getElementById("data").textContent);
 const [times, rates, meanLatencies, maxLatencies] = series;
 const container = document.getElementById("plots");
@@ -13,7 +13,7 @@ function appendElement(parent, className, text = "", style = {}) {
 
 const isVisible = ({ scales: { x } }, [from, to]) => to >= x.min && from <= x.max;
 
-/** The visible part of an interval, in CSS pixels from the left of the plot area. */
+/** Returns the visible part of an interval, in CSS pixels from the left of the plot area. */
 function getExtent(plot, [from, to]) {
   const { min, max } = plot.scales.x;
   const left = plot.valToPos(Math.max(from, min), "x");
@@ -65,7 +65,7 @@ function layOutLabels(plot, labels) {
   return { placedLabels, rowCount: rowEnds.length };
 }
 
-/** One label for consecutive rounds of one fault that all passed. */
+/** Gives consecutive rounds one label, if they have the same fault and all passed. */
 function mergeFaults(visibleFaults) {
   const groups = [];
   for (const fault of visibleFaults) {
@@ -77,7 +77,7 @@ function mergeFaults(visibleFaults) {
   return groups;
 }
 
-/** Uses the fullest labels that fit in `maxLabelRows`, and says so when some are left out. */
+/** Tries shorter and shorter labels until they fit. The last resort labels only the rounds that did not pass. */
 function drawFaultLabels(plot) {
   const visibleFaults = faults
     .filter(({ interval }) => isVisible(plot, interval))
@@ -106,7 +106,7 @@ function drawFaultLabels(plot) {
   }
 }
 
-/** The lanes are elements over an empty plot, which gives them its cursor, zoom and time axis. */
+/** The lanes are HTML elements on top of an empty plot, so that they share its cursor, zoom and time axis. */
 function drawLanes(plot) {
   plot.over.querySelector(".lanes")?.remove();
   const laneArea = appendElement(plot.over, "lanes");
