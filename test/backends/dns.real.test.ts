@@ -11,7 +11,7 @@ const script = `
   trap "kill $!" EXIT
   {
     echo "wait-primary 30000"; echo jobsub
-    until grep -qs jobsubmit out; do sleep 0.1; done
+    timeout 40 sh -c "until grep -qs jobsubmit out; do sleep 0.1; done"
     ip address del 10.9.0.2/32 dev lo && ip route add 10.9.0.2 dev void && echo "10.9.0.3 member" >hosts
     echo jobsub
   } | xce_test --masters etcd://member:2379 --timeout 10000 >out
