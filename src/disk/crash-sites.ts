@@ -9,7 +9,9 @@ import { decodeName, type Inode, type Link } from "./inodes.ts";
 const uuid = /[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}/gi;
 const hexId = /^([0-9a-f]{8,}|[a-f]*\d[0-9a-f]*)$/i;
 /** Six or more characters, with a letter after a digit, or in mixed case that is not one capitalized word. */
-const randomId = /^(?=.{6})(.*\d[a-z]|(?=.*[a-z]).+[A-Z])/;
+const randomId = /^(?=.{6})(.*\d[a-zA-Z]|(?=.*[a-z]).+[A-Z])/;
+/** The id in the name of a Raft group of NATS, such as `S-R3F-yeIKhJk2`, which may by chance read as a word. */
+const natsGroupId = /(?<=^[SC]-R\d+[FM]-)\w+/;
 
 const maskWord = (word: string): string => (hexId.test(word) || randomId.test(word) ? "#" : word.replace(/\d+/g, "#"));
 
@@ -17,6 +19,7 @@ const maskWord = (word: string): string => (hexId.test(word) || randomId.test(wo
 export const maskName = (name: string): string =>
   name
     .replace(uuid, "#")
+    .replace(natsGroupId, "#")
     .replace(/\btmp\w{6,}/, "tmp#")
     .replace(/[0-9a-z]+/gi, maskWord);
 

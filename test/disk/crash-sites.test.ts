@@ -10,6 +10,7 @@ test.each([
   ["PG_VERSION", "PG_VERSION"],
   ["appendonly.aof.12.incr.aof", "appendonly.aof.#.incr.aof"],
   ["alloc/5b0c1f7e-abcd-4e1f-beef-0123456789ab/log3", "alloc/#/log#"],
+  ["S-R1F-abcdefgh/obs/A1BCDEFG", "S-R#F-#/obs/#"],
   ["tmpab_cdefg/data", "tmp#/data"],
   ["upload.k3jx9qwe", "upload.#"],
   ["objects/deadbeef", "objects/#"],
