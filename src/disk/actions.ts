@@ -18,7 +18,7 @@ export type DiskActionParameters =
   | { type: "fsync-error" }
   /** Writes fail with ENOSPC. Reverting frees the space. */
   | { type: "disk-full" }
-  /** Damages a data file of a stopped node. Reverting gives the stopped node all of its files back as they were. */
+  /** Damages a data file of a stopped node. Reverting restores the file, and starts nothing. */
   | { type: "corrupt-file"; damage: "flip-bit" | "truncate"; seed: number }
   /**
    * Arms a crash at `site`, also on a stopped node. After the nodes have passed the site `skipCount` times, the next one

@@ -1,4 +1,4 @@
-/** Damages one file of a stopped node, and restores the node's volume. */
+/** Damages one file of a stopped node, and restores it. */
 
 import { uniformInt } from "pure-rand/distribution/uniformInt";
 import { mersenne } from "pure-rand/generator/mersenne";
@@ -12,12 +12,17 @@ export function createIndexGenerator(seed: number): (count: number) => number {
   return (count) => uniformInt(generator, 0, count - 1);
 }
 
+interface Backup {
+  damagedFile: Inode;
+  /** Each inode of the volume, with its copy from just before the damage. The root's copy is in no directory. */
+  copies: Map<Inode, Inode>;
+}
+
 export class Corruptor {
   readonly #table: InodeTable;
   readonly #volumes: Volume[];
   readonly #kernelCache: KernelCache;
-  /** By node, an unlinked copy of its volume's root from just before the last damage. */
-  readonly #backups = new Map<number, Inode>();
+  readonly #backups = new Map<number, Backup>();
 
   constructor(table: InodeTable, volumes: Volume[], kernelCache: KernelCache) {
     this.#table = table;
@@ -41,7 +46,9 @@ export class Corruptor {
     }) as (typeof candidates)[number];
     const offset = start + drawIndex(Math.min(end, inode.size) - start);
 
-    this.#backups.set(node, this.#copyTree(volume.root, new Map()));
+    const copies = new Map<Inode, Inode>();
+    this.#copyTree(volume.root, copies);
+    this.#backups.set(node, { damagedFile: inode, copies });
     if (damage === "truncate") volume.cache.resize(inode, offset);
     else {
       const byte = Buffer.alloc(1);
@@ -55,24 +62,34 @@ export class Corruptor {
   }
 
   /**
-   * Restores every file of the node. A server that started with the damaged file may have changed others to match it,
-   * and restoring that file alone would leave a combination that no server wrote.
+   * Restores the damaged file, and leaves the others, which may hold what the node has acknowledged since. If the server
+   * has removed or replaced that file, it has rebuilt its state without it, so all files are restored: the old file among
+   * the new ones would be a combination that no server wrote. Returns whether this discarded any change by the server.
    */
-  restoreVolume(node: number): void {
+  restoreFile(node: number): boolean {
     const { root, directoryLog } = this.#volumes[node] as Volume;
-    const entries = this.#backups.get(node)?.children;
-    if (!entries) return;
+    const backup = this.#backups.get(node);
+    if (!backup) return false;
+    const { damagedFile, copies } = backup;
+    const copy = copies.get(damagedFile) as Inode;
+    const isRemoved = !getPath(damagedFile.links[0]);
+    const entries = copies.get(root)?.children ?? new Map<string, Inode>();
+    const rootLinks = [...new Set([...(root.children?.keys() ?? []), ...entries.keys()])].map((name) => ({
+      parent: root,
+      name,
+    }));
     directoryLog.commitAll();
-    for (const name of new Set([...(root.children?.keys() ?? []), ...entries.keys()])) {
-      this.#table.setEntry({ parent: root, name }, entries.get(name));
-      this.#kernelCache.invalidateEntry({ parent: root, name });
+    for (const link of isRemoved ? rootLinks : [...damagedFile.links]) {
+      this.#table.setEntry(link, isRemoved ? entries.get(link.name) : copy);
+      this.#kernelCache.invalidateEntry(link);
     }
     this.#dropBackup(node);
+    return isRemoved || damagedFile.modifiedAtMs !== copy.modifiedAtMs;
   }
 
   #dropBackup(node: number): void {
-    const backup = this.#backups.get(node);
-    if (backup) this.#table.releaseReferences(backup, 0);
+    const rootCopy = this.#backups.get(node)?.copies.get((this.#volumes[node] as Volume).root);
+    if (rootCopy) this.#table.releaseReferences(rootCopy, 0);
     this.#backups.delete(node);
   }
 

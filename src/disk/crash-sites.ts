@@ -28,7 +28,7 @@ const maskTemporaryName = (name: string): string => maskName(name.replace(/(?!tm
 
 const maxSiteCount = 1000;
 /** A directory that gets this many different masked names after start-up has random names that no mask recognizes. */
-const maxNewNameCount = 16;
+const maxNewNameCount = 32;
 const maxContextCount = 4;
 const contextTimeoutMs = 1000;
 const probeLifetimeMs = 250;
@@ -88,11 +88,13 @@ export class SiteRecorder {
     const hasContext = isChange && last && last.name !== name && ageMs < contextTimeoutMs;
     const context = hasContext ? `${last.operation} ${last.name}` : undefined;
     const visits = this.#countVisit(link.parent.volume.node, { site, path: directory + name, context, count: 0 });
-    if (isChange) {
+    // Servers remove old files in the background at any moment, so a removal says nothing about the next change.
+    if (isChange && operation !== "unlink") {
       const previous = last && { ...last, previous: undefined };
       this.#lastChanges.set(link.parent, { operation, link, name, changedAtMs: nowMs, visits, previous });
     } else if (isNewFile) last.visits.push(...visits);
-    return [site, formatSite(site, context)];
+    // A user who names a site may spell out a name that is masked only because it could be random.
+    return [site, formatSite(site, context), `${operation} ${directory}${this.#maskedNames.get(link)}`];
   }
 
   /** A site's name includes its context only if another context, or the lack of one, is at least as frequent. */

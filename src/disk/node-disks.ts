@@ -38,6 +38,9 @@ const assumptions = {
   noSyncCall:
     "The server does not rely on sync(2) or syncfs(2), which xce_test cannot intercept on this machine. " +
     "To check, run it under `strace -f -e trace=sync,syncfs`.",
+  restore:
+    "The node acknowledged nothing to its peers between the damage and its failure. " +
+    "It changed the damaged file in that time, and restoring the file discarded those changes.",
   ordered: "A directory change is durable only after a later sync on the same disk, or after 5 s, as on ext4.",
   strict:
     "A directory change is durable only after a sync of that directory, or after 5 s. " +
@@ -117,7 +120,9 @@ export class NodeDisks {
     else if (action.type === "corrupt-file") {
       // A kill stops only the member, and another process of the node, such as a sentinel, may have files here too.
       await this.#options.killNodes(nodes);
-      await this.#process.call("restoreVolume", nodes[0] as number);
+      const hasDiscardedWrites = await this.#process.call("restoreFile", nodes[0] as number);
+      const effect = this.#effects.get(getFaultId(action));
+      if (effect && hasDiscardedWrites) effect.assumptions = [assumptions.restore];
     } else {
       await this.#process.call("disarmFault", getFaultId(action));
       // A trigger precedes the result of `disarmFault` on the pipe, so a crash that has begun is known by now.

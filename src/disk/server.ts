@@ -16,7 +16,7 @@ import { type Inode, InodeTable, type Link } from "./inodes.ts";
 
 /** What the supervisor may call. */
 export type ControlMethods = Omit<FaultInjector, "reachSite" | "applyMutation" | "resumeSyncs"> &
-  Pick<Corruptor, "corruptFile" | "restoreVolume"> &
+  Pick<Corruptor, "corruptFile" | "restoreFile"> &
   Pick<DiskServer, "releaseRequests">;
 
 /** What the server tells the supervisor unasked. `trigger` is the id of an armed fault that has fired. */

@@ -134,7 +134,7 @@ const diskFaults = {
     steps: [
       { action: "kill", target: "any", as: "recovering" },
       // Far enough behind, a node is sent a snapshot in place of the log.
-      { wait: "jobs", count: 6000, ms: 8000 },
+      { wait: "jobs", count: 6000, ms: 60_000 },
       { action: "crash-point", target: "recovering", crash: "kill" },
       { action: "start", target: "recovering" },
       { wait: "effect" },

@@ -79,6 +79,16 @@ export function assertAvailable(round: PlannedRound, cluster: Cluster, types?: s
   if (reason) throw createUsageError(`cannot inject ${round.fault}: ${reason}`);
 }
 
+/** A fault that came with its group waits for jobs no longer than this, so that the default soak of a slow system ends. */
+const maxGroupWaitMs = 8000;
+
+function shortenJobWaits(round: PlannedRound): PlannedRound {
+  const steps = round.steps.map((step) =>
+    "wait" in step && step.wait === "jobs" && step.ms ? { ...step, ms: Math.min(step.ms, maxGroupWaitMs) } : step,
+  );
+  return { ...round, steps };
+}
+
 /** A round for each fault of the choices. One of a group may be unavailable, and a named one that is, is refused. */
 function listRounds(
   choices: FaultChoice[],
@@ -92,7 +102,7 @@ function listRounds(
       return [round];
     }
     const group = findFaultGroup(choice);
-    if (group) return group.map((name) => createRound(findFault(name), seed));
+    if (group) return group.map((name) => shortenJobWaits(createRound(findFault(name), seed)));
     const round = { ...createRound(findFault(choice, cluster.faults), seed), isNamed: true };
     assertAvailable(round, cluster);
     return [round];

@@ -35,6 +35,8 @@ export function getPlannedRound({ rounds }: Plan, index: number): PlannedRound {
   return index < rounds.length ? round : { ...round, seed: deriveSeed(round.seed, index) };
 }
 
+const addsEntry = (site: string): boolean => /^(create|rename|link) /.test(site);
+
 /** The sites that the last round discovered. Those that no round has crashed at come first. */
 function selectSites(round: PlannedRound, events: TimedEvent[]): string[] {
   const siteEvents = filterEvents(events, "sites");
@@ -50,6 +52,8 @@ function selectSites(round: PlannedRound, events: TimedEvent[]): string[] {
   const sites = [...new Set(discoveries.flatMap((event) => event.sites))];
   // Under load the writes come first, because a loss there needs no more than a kill.
   if (!isRecovery) sites.sort().reverse();
+  // In a recovery, the danger lies between the steps that put new files in place.
+  else sites.sort((a, b) => Number(addsEntry(b)) - Number(addsEntry(a)));
   const getRank = (site: string): number => 2 * Number(triedSites.has(site)) + Number(loadSites.has(site));
   const maxCount = maxSiteCounts[round.isNamed ? "named" : isRecovery ? "recovery" : "load"];
   return sites.sort((a, b) => getRank(a) - getRank(b)).slice(0, maxCount);

@@ -136,6 +136,8 @@ async function waitForDamagedNode(waitContext: WaitContext, damage: Injection, m
       text: `node ${damage.nodes} refused to serve ${outcome}: ${getErrorMessage(error)}`,
     });
     await injector.revert(damage);
+    // The effect now says whether the restore discarded any of the node's writes.
+    if (path) await injector.waitForEffect(damage, 0);
   }
 }
 

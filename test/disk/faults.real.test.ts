@@ -169,33 +169,25 @@ test.each(["flip-bit", "truncate"])("%s damages the range that the load wrote, a
   if (damage === "truncate") expect(difference).toContain(`EOF on log after byte ${damagedFile.offset}`);
   else expect(difference).toMatch(new RegExp(`^ *${damagedFile.offset + 1} +\\d+ +\\d+\n$`));
 
-  // A server that starts with the damaged file may change its other files to match.
-  await disks.runShell("rm log; echo rebuilt >configuration; touch index");
+  await disks.runShell("echo later >journal");
   await fault.revert();
-  expect(await disks.runShell("cmp log ../2/expected && seq 1000 | cmp - configuration && ls")).toBe(
-    "configuration\nlog\n",
-  );
+  expect(await disks.runShell("cmp log ../2/expected && cat journal")).toBe("later\n");
+  expect((await fault.readEffect()).assumptions).toBeUndefined();
 });
 
-test("the sites of a node are masked, and include the shared directory", async () => {
+test.each([
+  ["printf + >>data/log", "old new"],
+  ["printf + >data/next; mv data/next data/log", "old old"],
+])("after %j, restoring the damaged log leaves %j, and states what it discarded", async (command, expected) => {
   const disks = await mountTestDisks();
-  await disks.runShell(`
-    mkdir wal; echo >wal/7.tmp; sync wal/7.tmp; mv wal/7.tmp wal/000a-01.wal; ln wal/*.wal copy; : >copy; rm copy
-    echo >../shared/state; echo >../2/other`);
-  await disks.runShell("echo >>../shared/state");
-  expect((await disks.call("takeCrashSites", 1)).map(({ site, count }) => `${count} ${site}`)).toEqual([
-    "1 create wal",
-    "1 create wal/#.tmp",
-    "1 write wal/#.tmp",
-    "1 sync wal/#.tmp",
-    "1 rename wal/#-#.wal",
-    "1 link copy",
-    "1 truncate wal/#-#.wal",
-    "1 unlink copy",
-    "1 create SHARED_DIR/state",
-    "2 write SHARED_DIR/state",
-  ]);
-  expect(await disks.call("takeCrashSites", 1)).toEqual([]);
+  await disks.runShell("mkdir data; printf ' old' >index");
+  await disks.call("syncDisks");
+  await disks.runShell("printf old >data/log");
+  const fault = await disks.injectFault("corrupt-file", [1], { damage: "flip-bit", seed: 1 });
+  await disks.runShell(`${command}; printf ' new' >index`);
+  await fault.revert();
+  expect(await disks.runShell("cat data/* index")).toBe(expected);
+  expect((await fault.readEffect()).assumptions).toEqual([expect.stringContaining("discarded those changes")]);
 });
 
 const listSites = async (disks, node = 1) => (await disks.call("takeCrashSites", node)).map(({ site }) => site);
