@@ -1,7 +1,7 @@
 /** Parses and validates a cluster file. Every error names its line, and quotes no value, which could be a credential. */
 
 import * as v from "valibot";
-import { type Document, isMap, isScalar, parse, parseDocument, type YAMLError } from "yaml";
+import { type Document, isMap, isNode, isScalar, isSeq, parse, parseDocument, type YAMLError } from "yaml";
 import type { ClusterUrl } from "../client/url.ts";
 import { createUsageError, type Failure, getErrorMessage } from "../platform/status.ts";
 import { formatExcerpt } from "../platform/text.ts";
@@ -28,14 +28,16 @@ const describeYamlError = ({ code }: YAMLError): string =>
   yamlRemedies[code] ??
   `invalid YAML (${code}); check the indentation, and quote a value with punctuation or write it as a | block`;
 
-/** The offset of the last key of `path` that the document has. */
+/** The offset of the last key or list item of `path` that the document has. */
 function findKeyOffset(document: Document, path: string[]): number {
   let offset = 0;
   let node: unknown = document.contents;
   for (const name of path) {
     const pair = isMap(node) ? node.items.find(({ key }) => isScalar(key) && key.value === name) : undefined;
     if (isScalar(pair?.key)) offset = pair.key.range?.[0] ?? offset;
-    node = pair?.value;
+    const item = isSeq(node) ? node.items[Number(name)] : undefined;
+    if (isNode(item)) offset = item.range?.[0] ?? offset;
+    node = pair?.value ?? item;
   }
   return offset;
 }

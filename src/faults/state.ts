@@ -7,6 +7,7 @@ import {
   isActionStep,
   isWorkerStep,
   type NodeState,
+  roleTargets,
   type Step,
 } from "./step.ts";
 
@@ -126,10 +127,11 @@ export function findInvalidStep(
     if (Array.isArray(target) && target.some((node) => node > nodeCount)) return "its target is not in the cluster";
     const nodes = state.selectNodes(step, { primaries, followers: [] }, () => 0);
     if (nodes.length === 0) {
-      const condition = reverts
-        ? `has a fault that ${action} reverts`
-        : `is ${states.join(" or ")}, as ${action} needs`;
-      return `no live node has the role ${target}, or no node of that target ${condition}`;
+      const condition = reverts ? `has a fault that ${action} reverts` : `is ${states.join(" or ")}`;
+      if (typeof target === "string" && roleTargets.includes(target) && target !== "all")
+        return `no live node is left that ${action} can take as its target "${target}"`;
+      const isUnknownName = typeof target === "string" && target !== "all" && !state.labels.has(target);
+      return isUnknownName ? `no earlier step has "as: ${target}"` : `no node of its target ${condition}`;
     }
     if (as) state.labels.set(as, nodes);
     // A correct system may lose data if a second node fails while the first lacks some of its own.

@@ -100,7 +100,7 @@ const word = v.pipe(v.string("must be one word"), v.trim(), v.toLowerCase());
 const defineChoice = <const Word extends string>(words: Word[]): v.GenericSchema<string, Word> =>
   v.pipe(word, v.picklist(words, `must be one of ${words.join(", ")}`));
 
-const roleTargets = ["primary", "follower", "any", "all"];
+export const roleTargets = ["primary", "follower", "any", "all"];
 const label = v.pipe(word, v.regex(/^[a-z][\w-]{0,39}$/, "must be a name of at most 40 letters, digits and dashes"));
 const nodeNumber = defineInteger(1, 9);
 const describeKeyIssue = ({ expected }: v.BaseIssue<unknown>): string =>

@@ -35,6 +35,7 @@ export const huntCommand = defineCommand({
     },
     seed: { type: "string", valueHint: "N", description: "Seeds the search (XCE_SEED, else random)" },
     "keep-going": { type: "boolean", description: "After a finding, search on for others until the duration ends" },
+    "allow-repeats": { type: "boolean", description: "On a job queue, accept a completed job that runs again" },
     out: {
       type: "string",
       valueHint: "DIR",
@@ -43,9 +44,9 @@ export const huntCommand = defineCommand({
   },
   async run({ args }): Promise<number> {
     const { cluster, nodes, defect, faults, duration, parallel, seed, out } = args;
+    const { "keep-going": keepGoing, "allow-repeats": allowRepeats } = args;
     const set = parseAssignments("--set", args.set as unknown as string[]);
-    return (
-      await hunt({ cluster, set, nodes, defect, faults, duration, parallel, seed, keepGoing: args["keep-going"], out })
-    ).exitCode;
+    const options = { cluster, set, nodes, defect, faults, duration, parallel, seed, keepGoing, allowRepeats, out };
+    return (await hunt(options)).exitCode;
   },
 });

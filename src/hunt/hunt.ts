@@ -22,7 +22,10 @@ import { TrialRunner } from "./trials.ts";
 
 /** Each is the flag of `xce_test hunt` that has the same name. */
 export interface HuntOptions
-  extends Pick<SoakOptions, "cluster" | "set" | "nodes" | "defect" | "duration" | "seed" | "keepGoing" | "out"> {
+  extends Pick<
+    SoakOptions,
+    "cluster" | "set" | "nodes" | "defect" | "duration" | "seed" | "keepGoing" | "allowRepeats" | "out"
+  > {
   /** The names of faults and groups, whose actions the hunt combines. */
   faults?: string[] | string;
   parallel?: number | string;
@@ -41,10 +44,18 @@ function getDefaultParallelCount(): number {
 
 /** Refuses what cannot run before anything starts. */
 async function prepareSearch(options: HuntOptions): Promise<Omit<SearchOptions, "signal">> {
-  const { cluster: name, set, nodes, defect, seed, duration = "10m" } = options;
+  const { cluster: name, set, nodes, defect, seed, allowRepeats, duration = "10m" } = options;
   const durationMs = parseDurationMs("--duration", String(duration));
   const faults = (options.faults ?? (name ? undefined : "process")) as SoakOptions["faults"];
-  const { plan: basePlan, cluster } = await preparePlan({ cluster: name, set, nodes, defect, seed, faults });
+  const { plan: basePlan, cluster } = await preparePlan({
+    cluster: name,
+    set,
+    nodes,
+    defect,
+    seed,
+    faults,
+    allowRepeats,
+  });
   if (!cluster.isOwned)
     throw createUsageError(`a hunt needs a cluster that xce_test starts, and ${cluster.name} already runs; use soak`);
   const isUnset = (settings: Record<string, string>): boolean =>

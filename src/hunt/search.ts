@@ -3,8 +3,9 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { isFinding } from "../checker/verdict.ts";
 import type { Cluster } from "../cluster/cluster.ts";
+import { isWorkerStep } from "../faults/step.ts";
 import { getActiveMs } from "../platform/clock.ts";
-import { Failure, Status } from "../platform/status.ts";
+import { createUsageError, Failure, Status } from "../platform/status.ts";
 import { deriveSeed, type Plan } from "../soak/plan.ts";
 import { maxPayloadBytes } from "../workload/load.ts";
 import { Coverage } from "./coverage.ts";
@@ -49,6 +50,7 @@ export class Search {
   #investigations = Promise.resolve();
   #pendingCount = 0;
   #scenarioCount = 0;
+  #hasWorkers = false;
 
   constructor(options: SearchOptions, runner: TrialRunner, findings: FindingList) {
     this.#options = options;
@@ -61,10 +63,15 @@ export class Search {
   /** When it settles, every sandbox has ended. It throws if the cluster cannot pass a round without a fault. */
   async run(): Promise<void> {
     const { basePlan, cluster, variants } = this.#options;
+    const nodeCounts = await this.#findNodeCounts();
+    const faults = basePlan.rounds
+      .map(({ steps }) => steps)
+      .filter((steps) => this.#hasWorkers || !steps.some(isWorkerStep));
+    if (faults.length === 0) throw createUsageError("the selected faults need workers, and the adapter has no consume");
     const space: SearchSpace = {
-      faults: basePlan.rounds.map(({ steps }) => steps),
+      faults,
       maintenanceNames: cluster.maintenanceNames ?? [],
-      nodeCounts: await this.#findNodeCounts(),
+      nodeCounts,
       variantNames: Object.keys(variants),
       maxPayloadBytes: cluster.system.maxPayloadBytes ?? maxPayloadBytes,
     };
@@ -86,6 +93,7 @@ export class Search {
     if (result) this.coverage.addRun(scenario, result, readTrialEvents(trial), !verdict);
     if (verdict === "ERROR" && !round) this.coverage.addUntestedRound();
     if (verdict === "INCONCLUSIVE" && !round) this.inconclusiveReason = reason;
+    this.#hasWorkers ||= Boolean(result?.cluster.hasWorkers);
     this.serverVersion ??= result?.cluster.version;
     return trial;
   }

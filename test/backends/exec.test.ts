@@ -36,7 +36,7 @@ test.each([
   ["echo 0-0-1-0", 'did not finish its list with "end COUNT"'],
   ["echo end 0; echo 0-0-1-0", 'did not finish its list with "end COUNT"'],
   ["echo end 1", "listed 0 jobs, and then counted 1"],
-  ["echo 0-0-1-0; echo 0-0-1-0; echo end 2", "listed a job twice"],
+  ["echo 0-0-1-0; echo 0-0-1-0; echo end 2", "ended its list at 1 of 2 jobs"],
   ["echo Warning; echo end 1", "malformed id"],
   ["echo end 0; echo no route >&2; exit 4", "list exited with status 4: no route"],
   ["echo end 0; kill -9 $$", "list exited with status 137"],

@@ -79,3 +79,11 @@ test("--keep-going numbers each fresh cluster's nodes from 1, and counts the fin
   expect(sandbox.read("out/report.html")).toContain("listening on");
   expect(out).toMatch(/^\s*kill-primary\s+3\s+3$/m);
 });
+
+test("under --duration, a replay of the last round repeats the closing restart", async () => {
+  const sandbox = createSandbox();
+  const flags = "--defect truncate-on-cold-start --duration 0.1 --settle 200 --rate 200 --jobs 20 --out out";
+  const { out } = await sandbox.run(["soak", ...flags.split(" ")]);
+  const [, ...replayArgs] = out.match(/xce_test replay out --round \S+/)[0].split(" ");
+  expect(await sandbox.run(replayArgs)).toMatchObject({ code: 4, out: expect.stringContaining("cold-restart") });
+});

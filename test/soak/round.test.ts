@@ -1,5 +1,6 @@
 /** Rounds on an in-process driver, whose nodes each hold their own copy of the jobs. */
 
+import { readFileSync } from "node:fs";
 import { expect, test } from "vitest";
 import { parseUrl } from "../../src/backends/registry.ts";
 import { findFault } from "../../src/faults/catalog.ts";
@@ -9,6 +10,7 @@ import { createRound } from "../../src/soak/plan.ts";
 import { preparePlan } from "../../src/soak/planner.ts";
 import { buildResult } from "../../src/soak/result.ts";
 import { Runner } from "../../src/soak/runner.ts";
+import { RunStatistics } from "../../src/soak/statistics.ts";
 import { createSandbox } from "../support/binary.ts";
 import { closeConnection, formatMasters, startFakeNode } from "../support/controller.ts";
 
@@ -63,7 +65,8 @@ async function runRounds(faults, { onAction, ...hooks } = {}, options = {}) {
   const output = OutputDirectory.create(createSandbox().getPath("out"));
   const runner = new Runner({ plan, cluster, customFaults: [] }, output, new AbortController().signal);
   await runner.run(() => {});
-  return { ...state, plan, output, ...buildResult(plan, output.events, runner.statistics) };
+  const result = buildResult(plan, output.events, runner.statistics);
+  return { ...state, ...result, plan, output, result };
 }
 
 const deleteJob = ({ nodes, scope }, numbers) => {
@@ -180,4 +183,59 @@ test("a named fault that had nothing to act on is no PASS", async () => {
     totals: { rounds: 1 },
     notTested: expect.arrayContaining(["flip-bit"]),
   });
+});
+
+test("acknowledgements that are later lost do not shorten the failover", async () => {
+  let idsBefore = new Set();
+  const onAction = (call, { nodes, scope }) => {
+    if (call === "inject isolate") idsBefore = new Set(nodes[0].jobs(scope).keys());
+    if (call !== "revert isolate") return;
+    for (const jobs of nodes.map((node) => node.jobs(scope)))
+      for (const id of jobs.keys()) if (!idsBefore.has(id)) jobs.delete(id);
+  };
+  const { verdict, rounds } = await runRounds(["isolate-follower"], { onAction }, { rate: 200 });
+  expect([verdict, rounds[0].failoverMs > 2900]).toEqual(["DATA LOSS", true]);
+});
+
+test("the result follows from the plan, the events and the journals alone", async () => {
+  const onAction = (call, state) => call === "revert kill" && state.calls.length > 2 && deleteJob(state, [3]);
+  const { plan, output, result } = await runRounds(["kill-primary", "kill-follower"], { onAction });
+  const events = readFileSync(output.getPath("events.jsonl"), "utf8")
+    .trimEnd()
+    .split("\n")
+    .map((line) => JSON.parse(line));
+  using statistics = new RunStatistics(events[0].at);
+  statistics.followJournal(output.getPath("journal-1.tsv"));
+  const rebuilt = buildResult(JSON.parse(JSON.stringify(plan)), events, statistics.update());
+  expect([result.verdict, result.rounds.length]).toEqual(["INCONSISTENT", 2]);
+  expect(JSON.stringify(rebuilt)).toBe(JSON.stringify(result));
+});
+
+test("a run lists the faults that it did not select", async () => {
+  const { notSelected } = await runRounds(["kill-primary", "power-cut"]);
+  expect(notSelected).toEqual(expect.arrayContaining(["kill-follower", "network", "torn-write", "corruption"]));
+  expect(notSelected).not.toContain("power-cut");
+});
+
+test("a failure to save the evidence is in the result, and does not replace a finding", async () => {
+  const onAction = (call, state) => call === "revert kill" && deleteJob(state, [1, 2, 3]);
+  const stop = () => Promise.reject(new Error("could not save"));
+  expect(await runRounds(["kill-follower"], { onAction, stop })).toMatchObject({
+    verdict: "DATA LOSS",
+    errors: ["could not save"],
+  });
+});
+
+test("the driver starts with the system's own timeout", async () => {
+  let timeoutMs = 0;
+  const start = async (context) => {
+    ({ timeoutMs } = context);
+    throw new Error("not started");
+  };
+  await runRounds(
+    ["kill-primary"],
+    { start, system: parseUrl("slurm://127.0.0.1").system },
+    { electTimeout: undefined },
+  );
+  expect(timeoutMs).toBe(180_000);
 });

@@ -88,6 +88,15 @@ test("a zx script's repeat command has the seed, and that repeats it", async () 
   expect(getLastLine(await sandbox.run(["zx", "a.ts"]))).toBe("XCE_SEED=41 xce_test zx a.ts");
 });
 
+test("under --duration, the last round checks every purged scope", async () => {
+  const sandbox = createSandbox();
+  const flags = "--duration 3 --faults kill-follower --max-jobs 10 --jobs 10 --rate 500 --out out";
+  expect((await sandbox.run(["soak", ...flags.split(" ")])).code).toBe(0);
+  const lastRound = sandbox.read("out/transcript.log").split("injecting ").at(-1);
+  const { rounds } = JSON.parse(sandbox.read("out/result.json"));
+  expect([rounds.length > 2, lastRound.match(/expect-acked/g).length]).toEqual([true, Math.min(21, rounds.length)]);
+});
+
 describe("an adapter is tested before it is believed", () => {
   /** One node, whose jobs are the lines of a file. `list` and `onKill` are shell code. */
   function soakAdapter(list, onKill = "") {
@@ -113,8 +122,22 @@ describe("an adapter is tested before it is believed", () => {
   test.for([
     ["a correct list", correctList, "", 0, /^PASS /m],
     ["a correct list of a cluster that loses a job", correctList, "sed -i 1d jobs", 4, /^DATA LOSS .* lost=1 /m],
-    ["the first page", "[ ! -e down ] && head -n 8 jobs | print_list", "", 1, /list is incomplete.*ERROR .* lost=0 /s],
-    ["the newest page", "[ ! -e down ] && tail -n 8 jobs | print_list", "", 1, /list is incomplete.*ERROR .* lost=0 /s],
+    [
+      "the first page",
+      "[ ! -e down ] && head -n 8 jobs | print_list",
+      "",
+      1,
+      /list is incomplete.*ERROR .* lost=0 missing=[1-9]/s,
+    ],
+    [
+      "the newest page",
+      "[ ! -e down ] && tail -n 8 jobs | print_list",
+      "",
+      1,
+      /list is incomplete.*ERROR .* lost=0 missing=[1-9]/s,
+    ],
+    ["a job that is stored twice", correctList, "sed -i 1p jobs", 6, /^INCONSISTENT /m],
+    ["a loss beside a job that is stored twice", correctList, "sed -i '1d;2p' jobs", 4, /^DATA LOSS .* lost=1 /m],
     ["a list that never fails", "print_list <jobs", "", 1, /succeeded while every node was down/],
   ])("%s", async ([, list, onKill, code, pattern]) => {
     expect(await soakAdapter(list, onKill)).toMatchObject({ code, out: expect.stringMatching(pattern) });

@@ -16,9 +16,7 @@ function parseList(lines: string[]): Page {
   if (count === undefined) throw createBadReply('did not finish its list with "end COUNT"');
   if (Number(count) !== lines.length)
     throw createBadReply(`listed ${lines.length} jobs, and then counted ${formatExcerpt(count)}`);
-  // A job that is listed twice would make the count match although another job is missing.
-  if (new Set(lines).size < lines.length) throw createBadReply("listed a job twice");
-  return { jobs: lines.map((id) => ({ id, state: "listed", command: "" })) };
+  return { jobs: lines.map((id) => ({ id, state: "listed", command: "" })), total: lines.length };
 }
 
 function parseMember(line: string, maskArguments: (output: string) => string): Member {
