@@ -127,4 +127,3 @@ export function findAnomalies(history: History, replicas: ObservedReplica[]): Co
   const status = hasDataLoss ? Status.untrue : anomalies.size ? Status.inconsistent : Status.ok;
   return { status, anomalies, laggingReplicas };
 }
-export { anomalyKinds } from "./wording.ts";
