@@ -6,6 +6,7 @@ import { measureAdapters } from "./adapters.ts";
 import { measureDisk } from "./disk.ts";
 import { measureFaults } from "./faults.ts";
 import { measureGrowth } from "./growth.ts";
+import { measureQueues } from "./queues.ts";
 import { measureChecks, measureSubmits } from "./reference.ts";
 import { measureEtcd, measureNomad, measureRedis, measureSlurm } from "./servers.ts";
 import { measureRounds, measureSandbox } from "./soak.ts";
@@ -19,6 +20,7 @@ const groups = {
   sandbox: measureSandbox,
   faults: measureFaults,
   adapters: measureAdapters,
+  queues: measureQueues,
   nomad: measureNomad,
   etcd: measureEtcd,
   redis: measureRedis,

@@ -52,7 +52,9 @@ async function readMetrics(host) {
         .at(-1),
     );
   const isLeader = lines.some((line) => line.includes('membership="leader"'));
-  return { host, isUp: text !== "", isLeader, index: getValue("raft_last_applied"), count: getValue("queue_messages") };
+  // A follower that has caught up by a snapshot reports its old last_applied until it applies another entry.
+  const index = Math.max(getValue("raft_last_applied"), getValue("raft_snapshot_index"));
+  return { host, isUp: text !== "", isLeader, index, count: getValue("queue_messages") };
 }
 
 serveAdapter({

@@ -57,7 +57,7 @@ async function waitUntilDrained(client: Client, log: DeliveryLog, options: Deliv
 function listNotes({ anomalies, redeliveredCount }: DeliveryComparison, heldCount: number): string[] {
   const unfinishedCount = anomalies.get("stalled")?.indexes.length ?? 0;
   return [
-    redeliveredCount > 0 && `jobs delivered more than once, which is allowed: ${redeliveredCount}`,
+    redeliveredCount > 0 && `jobs delivered more than once so far, which is no anomaly: ${redeliveredCount}`,
     heldCount > unfinishedCount && `jobs left in the queue that did not have to run: ${heldCount - unfinishedCount}`,
     anomalies.has("lost") &&
       anomalies.has("stalled") &&
