@@ -35,6 +35,7 @@ const crashes = new Map([
   ["kill", "was killed"],
   ["terminate", "was stopped"],
   ["power-cut", "lost power"],
+  ["crash-point", "crashed"],
 ]);
 
 /** Returns the action that was in place on `node` for all of `range`, in `round` or an earlier round. */
@@ -58,16 +59,17 @@ function describeLoss(result: RunResult, round: RoundResult, anomaly: RoundAnoma
   const primary = round.replicas.find(({ isPrimary }) => isPrimary)?.node;
   if (range?.count !== anomaly.count || node === undefined || primary === undefined) return undefined;
   const action = findActionDuring(result, round, node, range);
-  const site = action?.type === "crash-point" && round.actions.includes(action) && round.crashPoint?.site;
+  // A round may arm several crashes, and `round.crashPoint` describes only the first.
+  const firstCrash = round.actions.find(({ type }) => type === "crash-point");
+  const site = action && action === firstCrash && round.crashPoint?.site;
   // A reply that is in flight during a kill arrives after the kill, so a crash never counts as the state of the node.
   const state = site
     ? `was still waiting for \`${site}\``
     : action && !crashes.has(action.type) && nodeStates.get(action.type);
   const crash = round.actions
     .filter(({ nodes, revertedAt = round.endedAt }) => nodes.includes(node) && revertedAt > range.lastAckedAt)
-    .map(({ type, effect }) =>
-      crashes.get(type === "crash-point" && effect.isObserved ? `${round.crashPoint?.crash}` : type),
-    )
+    .filter(({ type, effect }) => type !== "crash-point" || effect.isObserved)
+    .map((action) => crashes.get((action === firstCrash && round.crashPoint?.crash) || action.type))
     .find(Boolean);
   const jobs = anomaly.count === 1 ? "that job" : "those jobs";
   const outcome =
@@ -116,10 +118,8 @@ function describeHolders(result: RunResult, round: RoundResult, { kind, count, h
   const caveat = unread.length
     ? ` ${capitalize(formatNodes(unread.map(({ node }) => node)))} could not be compared.`
     : "";
-  if (holders.length === 0) {
-    const isEveryReplicaRead = round.replicas.length > 0 && unread.length === 0;
-    return `No node ${isEveryReplicaRead ? "" : "that was read "}holds ${pronoun} ${kind === "corrupted" ? "intact " : ""}now.${caveat}`;
-  }
+  if (holders.length === 0)
+    return `No node ${unread.length ? "that was read " : ""}holds ${pronoun} ${kind === "corrupted" ? "intact " : ""}now.${caveat}`;
   const clauses = [...Map.groupBy(holders, (holder) => holder.count)].map(([heldCount, group]) => {
     const share = heldCount < count ? `${formatNumber(heldCount)} of them` : count === 1 ? "it" : "all of them";
     const names = formatList(group.map(({ address }) => formatAddress(result, round, address)));
@@ -150,7 +150,7 @@ export function explainAnomaly(result: RunResult, round: RoundResult, anomaly: R
     return `${capitalize(subject)} acknowledged ${request}${jobs}${formatPositions(range)}, ${time}.`;
   };
   const example = describeExample(anomaly);
-  const hasCopies = kind === "lost" || kind === "diverged" || kind === "corrupted";
+  const hasCopies = round.replicas.length > 0 && ["lost", "diverged", "corrupted"].includes(kind);
   return [
     { label: capitalize(kind.replace("-", " ")), text: summarizeAnomaly(result, round, anomaly) },
     ...acknowledgements.map((range) => ({ label: "Acknowledged", text: describeRange(range, "") })),

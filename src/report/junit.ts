@@ -7,7 +7,7 @@ import { joinLines, type Markup, markup } from "./markup.ts";
 import type { RoundResult, RunResult } from "./result.ts";
 import { formatSummary } from "./summary.ts";
 
-export interface TestCase {
+interface TestCase {
   name: string;
   verdict: Verdict;
   reason: string;

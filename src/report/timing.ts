@@ -37,7 +37,7 @@ export function getPrecedingFaults({ rounds, options }: RunResult, round: RoundR
 }
 
 /** Returns the fault that was in place at `time`, or else the nearer of the previous revert and the next injection. */
-export function findNearestFault(intervals: FaultInterval[], time: number): FaultOffset | undefined {
+function findNearestFault(intervals: FaultInterval[], time: number): FaultOffset | undefined {
   const previous = intervals.findLast(({ injectedAt }) => injectedAt <= time);
   if (previous && time <= previous.revertedAt)
     return { round: previous.round, relation: "during", offsetMs: time - previous.injectedAt };

@@ -221,6 +221,8 @@ describe("the explanation", () => {
       effect: {},
     });
     expect(explainLastRound([round])).not.toMatch(/was killed|sync wal/);
+    round.actions.push({ ...round.actions[1], injectedAt: originAt + 5900, effect: { isObserved: true } });
+    expect(explainLastRound([round])).toMatch(/^Node 1 acknowledged 9 jobs, and then crashed\./);
   });
 
   test("is empty for a round that passed", () => {
