@@ -21,6 +21,14 @@ const createRow = (cluster: string, faults: string, expected: Verdict, flags = "
 
 const syncedRedis = "--set APPENDFSYNC=always";
 const largePayloads = "--jobs 1000 --payload-bytes 10000";
+const compactionCrash = createRow(
+  "examples/etcd-compaction.yaml",
+  "compaction-crash",
+  "INCONSISTENT",
+  "--delete-percent 100",
+);
+const syncedNats = "--nodes 1 --rounds 3 --payload-bytes 1000-3000 --set JETSTREAM=sync_interval:always";
+const newNats = { variable: "XCE_TEST_NEW_NATS", setting: "NATS" };
 const synchronousPatroni = "--set SYNCHRONOUS_MODE=true";
 
 // A fault that falls just after a sync loses nothing, so a loss gets several rounds. The first finding ends the run.
@@ -31,6 +39,10 @@ export const rows: Row[] = [
   },
   createRow("etcd", "crash-point", "PASS", "--nodes 1"),
   createRow("etcd", "kill-primary,cold-restart,pause-primary,isolate-primary,power-cut", "PASS"),
+  compactionCrash,
+  { ...compactionCrash, expected: "PASS", release: { variable: "XCE_TEST_NEW_ETCD", setting: "ETCD" } },
+  { ...createRow("nats", "cold-restart", "INCONSISTENT", `${syncedNats} --set MAX_BYTES=120000`), release: newNats },
+  { ...createRow("nats", "cold-restart", "PASS", `${syncedNats} --rate 300`), release: newNats },
   createRow("nats", "power-cut", "DATA LOSS"),
   createRow("nats", "cold-restart", "PASS"),
   createRow("nats", "isolate-primary", "INCONSISTENT", "--rounds 3"),
