@@ -4,19 +4,7 @@ import { Failure, Status } from "../platform/status.ts";
 import type { Config } from "./config.ts";
 import type { PaneIdentity, Rollover } from "./state.ts";
 
-type RefusalName =
-  | "NOT_CONFIGURED"
-  | "NO_PANE"
-  | "UNKNOWN_TOKEN"
-  | "NOT_YOUR_ROLLOVER"
-  | "OPERATOR_NOT_CONFIRMED"
-  | "HANDOVER_MISSING"
-  | "HANDOVER_EMPTY"
-  | "HANDOVER_STALE"
-  | "ROLL_UNDER_WAY"
-  | "HANDOVER_IN_USE";
-
-export const createRefusal = (name: RefusalName, message: string): Failure =>
+export const createRefusal = (name: Uppercase<string>, message: string): Failure =>
   new Failure(Status.failed, `${name}: ${message}`);
 
 export interface Handover {

@@ -46,7 +46,7 @@ const unframedPrompt = matchSequence(
 /** OpenCode draws a left border along the input line, its padding and the model's name. Menus have both borders. */
 const borderedPrompt = matchSequence(
   /(?<!^ *┃(?:.*[^┃ \n])? *\n)/,
-  /^ *┃\n *┃(?: {2}Ask anything… ".*")?\n *┃\n *┃ {2}(?!Shell\b)\S.*\n/,
+  /^ *┃\n *┃(?: {2}Ask anything… "[^"]*")?\n *┃\n *┃ {2}(?!Shell\b)\S.*\n/,
   / *╹▀{3}[^┃]*/,
   endOfScreen,
 );
@@ -74,7 +74,7 @@ export const defaultPatterns: Patterns = {
 export const userActionPattern = joinAlternatives(
   /^ ?[❯›>] \S.*|^ *↳ \S.*/,
   /(?:\bInterrupted ·|^■ Conversation interrupted|^ℹ +Request cancelled).*/,
-  /(?:Answered Claude's questions|[Nn]ot run · rejected|^✗ You |▸ Failed \S+\.\S|^│ User answered:).*/,
+  /(?:Answered Claude's questions|[Nn]ot run · rejected|^✗ You |▸ .*Failed \S+\.\S|^│ User answered:).*/,
   // OpenCode draws the same border along a tool's output, which starts with a symbol and never follows a turn's footer.
   /(?<=^\n *┃\n) *┃ {2}(?![$#←\u2800-\u28ff])\S.*|(?<=▣.*\n\n *┃\n).+|┃ +(?:QUEUED|# Questions)/,
 );

@@ -14,11 +14,11 @@ import { unfinishedTurnPattern } from "./patterns.ts";
 import * as screens from "./screen.ts";
 import type { HookCounts, Plan, Rollover } from "./state.ts";
 import { getStateDirectory, isInProgress, loadRollover, runWithLock, saveRollover } from "./state.ts";
-import { createTmuxPane, type Pane } from "./tmux.ts";
+import { createTmuxPane } from "./tmux.ts";
 
 /** All the I/O of a roll, so that tests can run it on a fake clock. */
 interface RollContext {
-  pane: Pane;
+  pane: ReturnType<typeof createTmuxPane>;
   clock: { getTimeMs(): number; sleep(durationMs: number): Promise<void> };
   clearCommand: string;
   screenAtConfirm: string;
@@ -40,6 +40,7 @@ const pollIntervalMs = 100;
 const idleStableMs = 1000;
 /** An agent may treat an Enter that directly follows a burst of text as part of a paste. */
 const inputStableMs = 500;
+const actionMessage = "the screen shows a message, an interruption or a rejection after confirm";
 
 /** Returns the screen once `getReason` has accepted it, unchanged, for `stableMs`. On timeout, throws the last reason. */
 async function waitForScreen(
@@ -70,18 +71,21 @@ function checkNoLaterTurn({ countHookRuns }: RollContext): void {
 
 /** Returns the idle screen at the end of the turn that called `confirm`, or throws if anything else followed that call. */
 async function waitForTurnEnd(plan: Plan, context: RollContext): Promise<screens.Screen> {
-  const actionMessage = "the screen shows a message, an interruption or a rejection after confirm";
   // A single capture can show a frame that is half drawn, so the counts are of consecutive captures.
-  let [actionCount, idleCount, hasResumed] = [0, 0, false];
+  let [actionCount, idleCount, draftCount] = [0, 0, 0];
+  let [hasShownPrompt, wasUsed] = [screens.hasEmptyPrompt(context.screenAtConfirm, plan), false];
   const idleScreen = await waitForScreen(context, plan.turnSettleSeconds, idleStableMs, (screen) => {
     checkNoLaterTurn(context);
     actionCount = screens.hasNewUserAction(screen, context.screenAtConfirm, plan) ? actionCount + 1 : 0;
     if (actionCount >= 2) throw new Error(actionMessage);
     const hookReason = context.countHookRuns("turnEnd") === 0 ? "no hook has reported the end of the turn" : undefined;
     const reason = screens.getNotIdleReason(screen, plan) ?? hookReason;
-    // This finds a later turn that shows no message, because it had none or because its reply scrolled it away.
-    if (hasResumed && !reason) throw new Error("the pane became idle after confirm, and was then in use again");
-    hasResumed ||= idleCount >= 4 && !!reason;
+    // A later turn may show no message, or show it late, so a draft or new work also stops the roll once it is over.
+    if (wasUsed && !reason) throw new Error("the pane was in use again after confirm");
+    const hasPrompt = screens.hasEmptyPrompt(screen.content, plan);
+    hasShownPrompt ||= hasPrompt;
+    draftCount = hasShownPrompt && !hasPrompt && !screens.getBlockedReason(screen, plan) ? draftCount + 1 : 0;
+    wasUsed ||= draftCount >= 4 || (idleCount >= 4 && !!reason);
     idleCount = reason ? 0 : idleCount + 1;
     return reason;
   });
@@ -116,6 +120,7 @@ export async function rollPane(plan: Plan, context: RollContext): Promise<RollRe
       // Enter would answer a dialog, and the handover does not cover a new turn.
       const activityReason = screens.getActivityReason(screen, plan);
       if (activityReason) throw new Error(activityReason);
+      if (screens.hasNewUserAction(screen, oldScreen.content, plan, clearCommand)) return actionMessage;
       if (screens.isOtherCommandSelected(screen)) return `the menu selects another command than ${clearCommand}`;
       if (screens.isTextInPrompt(clearCommand, screen, oldScreen, plan)) return undefined;
       return `the prompt does not show exactly ${clearCommand} (is the agent in vim's NORMAL mode?)`;

@@ -74,7 +74,7 @@ function findConversation(content: string, { idlePattern }: Patterns): string[] 
   return undefined;
 }
 
-const hasEmptyPrompt = (content: string, patterns: Patterns): boolean => !!findConversation(content, patterns);
+export const hasEmptyPrompt = (content: string, patterns: Patterns): boolean => !!findConversation(content, patterns);
 
 export const getBlockedReason = ({ tail }: Screen, { blockedPattern }: Patterns): string | undefined =>
   compilePattern(blockedPattern).test(tail) ? "the agent shows a dialog (blockedPattern matches)" : undefined;
@@ -89,16 +89,22 @@ export const getNotIdleReason = (screen: Screen, patterns: Patterns): string | u
   (hasEmptyPrompt(screen.content, patterns) ? undefined : "there is no empty prompt (idlePattern does not match)");
 
 /** Whether the conversation shows an action of the user that was not on `oldContent`, the content of an earlier screen. */
-export function hasNewUserAction(screen: Screen, oldContent: string, patterns: Patterns): boolean {
-  const conversation = findConversation(screen.content, patterns)?.join("\n") ?? "";
-  const action = [...conversation.matchAll(compilePattern(userActionPattern))].at(-1);
+export function hasNewUserAction(screen: Screen, oldContent: string, patterns: Patterns, typedText?: string): boolean {
+  const conversation = typedText ? screen.content : (findConversation(screen.content, patterns)?.join("\n") ?? "");
+  const actions = [...conversation.matchAll(compilePattern(userActionPattern))];
+  // The rollover's own `typedText` looks like a message, in the prompt and in a menu.
+  const action = actions.findLast(([line]) => !typedText || !line.includes(typedText));
   if (!action || getBlockedReason(screen, patterns)) return false;
-  const oldText = removeLayout(oldContent);
-  const textToAction = removeLayout(conversation.slice(0, action.index + action[0].length));
-  // When a dialog closes, older lines can come into view above the first line of the earlier screen.
-  const oldStart = Math.max(0, removeLayout(conversation).indexOf(oldText.slice(0, 80)));
+  // Codex pins a message to the first line, so that line is not part of the sequence of lines.
+  const skipFirstLine = (text: string): string => removeLayout(text.replace(/.*/, ""));
+  // When a dialog closes, older lines can come into view above the start of the earlier screen.
+  const oldStart = Math.max(0, skipFirstLine(conversation).indexOf(skipFirstLine(oldContent).padEnd(80).slice(0, 80)));
   // The user may repeat an earlier action, so the text before the action identifies it too.
-  return !oldText.includes(textToAction.slice(oldStart).slice(-1000));
+  const textBefore = skipFirstLine(conversation.slice(0, action.index));
+  if (textBefore.length < oldStart) return false;
+  return !removeLayout(oldContent).includes(
+    textBefore.slice(oldStart).slice(-1000) + removeLayout(action[0]).slice(0, 20),
+  );
 }
 
 /** If `content` ends with `text`, however it is wrapped, returns the part of `content` before it. */

@@ -6,17 +6,6 @@ import type { PaneIdentity } from "./state.ts";
 
 export type TmuxPane = Omit<PaneIdentity, "started">;
 
-/** Each method throws when the pane has closed or its agent has exited. */
-export interface Pane {
-  /** Returns the screen with its styles. `noInputReason` is set if keys would not reach the agent. */
-  captureScreen(): { capture: string; noInputReason?: string };
-  /** Returns false if the program is known to treat a paste as separate keys. */
-  acceptsPaste(): boolean;
-  typeText(text: string): void;
-  pasteText(text: string): void;
-  pressEnter(): void;
-}
-
 /** Runs `commands` in one call, and returns their output. */
 function runTmux(socket: string, commands: string[][], input = ""): string {
   const args = commands.flatMap((command) => [";", ...command]).slice(1);
@@ -43,7 +32,8 @@ export const listPanes = (socket: string): TmuxPane[] =>
       return dead === "0" ? { socket, server, id, pid: Number(pid) } : [];
     });
 
-export function createTmuxPane({ socket, server, id, pid }: TmuxPane, isAgentRunning: () => boolean): Pane {
+/** Capturing or sending throws if the pane has closed or its agent has exited. */
+export function createTmuxPane({ socket, server, id, pid }: TmuxPane, isAgentRunning: () => boolean) {
   const identity = `${server} ${id} ${pid} 0`;
   const buildDisplayCommand = (format: string): string[] => ["display-message", "-p", "-t", id, format];
 
@@ -67,7 +57,8 @@ export function createTmuxPane({ socket, server, id, pid }: TmuxPane, isAgentRun
   }
 
   return {
-    captureScreen() {
+    /** Returns the screen with its styles. `noInputReason` is set if keys would not reach the agent. */
+    captureScreen(): { capture: string; noInputReason?: string } {
       checkAgent();
       const [actualIdentity, modeCount, inputOff, ...lines] = runTmux(socket, [
         buildDisplayCommand(`${identityFormat}\n#{pane_in_mode}\n#{pane_input_off}`),
@@ -78,14 +69,15 @@ export function createTmuxPane({ socket, server, id, pid }: TmuxPane, isAgentRun
       if (modeCount !== "0") return { capture, noInputReason: "the pane is in copy mode, or another tmux mode" };
       return inputOff === "0" ? { capture } : { capture, noInputReason: "the pane's input is disabled" };
     },
-    acceptsPaste() {
+    /** Returns false if the program is known to treat a paste as separate keys. */
+    acceptsPaste(): boolean {
       const [flag, tty = ""] = runTmux(socket, [buildDisplayCommand("#{bracket_paste_flag}\n#{pane_tty}")]).split("\n");
       // tmux before 3.7 has no bracket_paste_flag. A terminal in line mode (icanon) always splits the text into lines.
       return flag !== "0" && /\s-icanon\b/.test(spawnSync("stty", ["-a", "-F", tty], { encoding: "utf8" }).stdout);
     },
-    typeText: (text) => sendText(text, "-r"),
-    pasteText: (text) => sendText(text, "-r -p"),
+    typeText: (text: string): void => sendText(text, "-r"),
+    pasteText: (text: string): void => sendText(text, "-r -p"),
     // Without -r, tmux turns the line feed into the carriage return that Enter sends.
-    pressEnter: () => sendText("\n", ""),
+    pressEnter: (): void => sendText("\n", ""),
   };
 }

@@ -27,7 +27,7 @@ const userActions = {
     await waitUntil(lead.readScreen).toMatch(new RegExp(`${objection}[^]*Acknowledged`));
   },
   async "a message during the turn"({ lead, turn }) {
-    await lead.sendKeys("wait for me", "Enter");
+    await lead.submitMessage("wait for me");
     turn.releaseModel();
     turn.sendReply({ text: "Done." });
     await waitUntil(lead.readScreen).toMatch(/wait for me[\s\S]*Acknowledged/);
@@ -85,9 +85,14 @@ describe.for(selectedAgents)("$name $version", (agent) => {
         expect(harness.listPasteTargets(), name).toEqual([]);
         turn = await expectContextKept(harness, lead, firstPrompt);
       }
-      // The earlier actions are still on the screen, and a permission that is granted is no objection.
+      // Neither the actions before confirm, which are still on the screen, nor a granted permission stop a roll.
       harness.writeConfig({ bootstrapText: "carry on" });
       if (agent.askQuestion) await answerQuestion(agent, turn);
+      // Gemini CLI holds a message until the turn has ended, and the others deliver it with the next tool result.
+      if (agent.id !== "gemini") {
+        await lead.submitMessage("go ahead");
+        await turn.callTool(callUnconfined(agent, "touch before"));
+      }
       const token = await confirmByShell(harness, agent, turn);
       await turn.callTool(callUnconfined(agent, "touch granted"));
       await expectRoll(harness, lead, turn, token, "carry on");

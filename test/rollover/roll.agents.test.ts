@@ -29,7 +29,7 @@ async function expectNoRoll(harness, lead, token, prepare, expectedStatus) {
   expect(harness.requests).toHaveLength(requestCount);
 }
 
-describe.for(selectedAgents)("$name $version", (agent) => {
+describe.for(selectedAgents)("$name $version", { timeout: 300_000 + rollCount * 30_000 }, (agent) => {
   test("rolls through MCP with doctor's set-up, and submits no draft or permission prompt", async () => {
     const harness = await createHarness(agent, { useSetup: true, useSandbox: true });
     harness.writeConfig({ bootstrapText: longText });

@@ -133,6 +133,24 @@ test.each(["BUSY\n>", "old\n> draft"])(
   },
 );
 
+test("a draft that leaves the prompt stops the roll, even if the agent has not shown it as a message yet", async () => {
+  const screens = ["BUSY\n>", "BUSY\n> wait"];
+  const result = await simulateRoll(
+    (nowMs, inputs) => screens[Math.floor(nowMs / 500)] ?? getNormalScreen(nowMs, inputs),
+  );
+  expect(result).toMatchObject({ inputs: [], detail: expect.stringContaining("in use again") });
+});
+
+test("an agent that shows no prompt during its turn is rolled", async () => {
+  const result = await simulateRoll((nowMs, inputs) => (nowMs < 2000 ? "working" : getNormalScreen(nowMs, inputs)));
+  expect(result.state).toBe("ROLLED");
+});
+
+test("a message that appears after the clear command is typed withholds Enter", async () => {
+  const result = await simulateRoll(createScreens({ 1: "old\n❯ wait\nfine\n> /clear" }));
+  expect(result).toMatchObject({ inputs: ["/clear"], detail: expect.stringContaining("shows a message") });
+});
+
 test.each([
   ["the text stays in the prompt", { 4: "new\n> go" }, {}],
   ["Enter accepts a completion", { 4: "new\n> go.md" }, {}],

@@ -37,6 +37,7 @@ test.each([
   ["in a box with Gemini's placeholder", drawBoxed(">   Type your message or @path/to/file")],
   ["in Gemini's yolo mode", drawBoxed("*   Type your message or @path/to/file")],
   ["in OpenCode", drawBordered("")],
+  ["in OpenCode with a placeholder that wraps", drawBordered('Ask anything… "What is', 'this?"')],
   ["in padded Gemini", `${rule}\n hint\n\n >\n\n ~/app`],
   ["in padded Gemini under 80 columns", `${rule}\n hint\n\n  1 MCP server\n\n >\n\n ~/app`],
   ["in Codex", drawUnframed(`\x1b[1m›\x1b[0m ${formatDim("Ask Codex to do anything")}`)],
@@ -205,15 +206,20 @@ test("a pasted text is recognised at any width, and never with a draft beside it
   fc.assert(property, { seed: 1, numRuns: 200 });
 });
 
-const longReply = "● A reply that is long enough to fill the top of the screen.\n".repeat(2);
+const longReply = [1, 2, 3]
+  .map((number) => `● Line ${number} of a reply that is long enough to fill the top of the screen.\n`)
+  .join("");
 
 test.each([
   [false, "the turn's own reply", "❯ roll\n● Calling", "❯ roll\n● Calling\n● Done"],
   [false, "an earlier interruption", "⎿ Interrupted · What?\n● Calling", "⎿ Interrupted · What?\n● Done"],
   [false, "a message that is wrapped differently", "❯ please roll now", "❯ please\n  roll now\n● Done"],
   [false, "an old message that comes into view", longReply, `❯ roll\n${longReply}`],
+  [false, "a message that is pinned to the first line", "a\n❯ roll\nb\nc", "❯ roll\nc\nDone"],
+  [false, "a pinned message that changes", "❯ two\nb\n❯ roll\nc", "❯ one\nb\n❯ roll\nc\nDone"],
+  [true, "a new message that is pinned to the first line", "❯ roll\nb", "❯ no\nc\nDone"],
   [true, "a new message", "❯ roll\n● Calling", "❯ roll\n● Done\n❯ no\n● Fine"],
-  [true, "a repeated message, when the first has scrolled away", "❯ no\n● Calling", "● Done\n❯ no\n● Fine"],
+  [true, "a repeated message, when the first has scrolled away", "❯ no\n● Calling", "● Called\n● Done\n❯ no\n● Fine"],
   [true, "an interruption", "❯ roll", "❯ roll\n⎿ Interrupted · What?"],
 ])("hasNewUserAction is %s for %s", (expected, _, oldText, newText) => {
   const [screen, oldScreen] = [newText, oldText].map((text) => parseScreen(drawRuled("❯", text)));

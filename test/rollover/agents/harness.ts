@@ -101,14 +101,18 @@ export async function createHarness(
     }
     await waitUntil(readScreen).toContain(agent.readyText);
 
+    async function submitMessage(text) {
+      await sendKeys(text);
+      await waitUntil(readScreen).toContain(text);
+      await sendKeys("Enter");
+    }
+
     /** Submits a unique prompt. The test then acts as the model until `endTurn`. */
     async function startTurn() {
       const prompt = `task-${++turnCount}-marker`;
       const listRequests = () => requests.filter(({ text }) => text.includes(prompt));
       activePrompt = prompt;
-      await sendKeys(prompt);
-      await waitUntil(readScreen).toContain(prompt);
-      await sendKeys("Enter");
+      await submitMessage(prompt);
       await waitUntil(() => readScreen() && listRequests().length).toBe(1);
       const sendReply = (reply) => listRequests().at(-1).reply(reply);
 
@@ -132,12 +136,12 @@ export async function createHarness(
         const text = `Finished ${prompt}. Do you want to keep the branch?`;
         releaseModel();
         sendReply({ text });
-        await waitUntil(readScreen).toContain(text);
+        await waitUntil(readScreen).toContain(`Finished ${prompt}`);
       }
       return { prompt, sendReply, callTool, releaseModel, endTurn };
     }
     const waitUntilIdle = () => waitUntil(readScreen).not.toMatch(/esc (to )?(interrupt|cancel)|Executing Hook/);
-    return { id, readScreen, sendKeys, startTurn, waitUntilIdle };
+    return { id, readScreen, sendKeys, submitMessage, startTurn, waitUntilIdle };
   }
 
   const readState = (token) => JSON.parse(sandbox.read(`.local/state/xce-test/rollover/${token}.json`));
