@@ -1,7 +1,7 @@
 // The files and the host names that a sandbox's commands see.
 import { existsSync, readdirSync } from "node:fs";
 import { basename } from "node:path";
-import { expect, test } from "vitest";
+import { describe, expect, test } from "vitest";
 import { root } from "../support/binary.ts";
 import { createAction, pollOptions, sleeper, startCluster } from "./sandbox.ts";
 import { asNobody, createUserSandbox } from "./support.ts";
@@ -101,4 +101,30 @@ test("the sandbox also starts under Deno, which keeps its cache open for writing
   sandbox.write("c.yaml", `version: 1\nurl: stdio:false\nstartTimeout: 1\nprocesses: { server: ${sleeper} }\n`);
   const result = await sandbox.runShell(`${root}/scripts/deno/xce_test cluster shell c.yaml -- printenv HOSTS`);
   expect(result).toMatchObject({ code: 0, out: "10.77.0.1 10.77.0.2 10.77.0.3\n" });
+});
+
+describe("a soak of a server with its jobs in TMPDIR and a log in DATA_DIR", () => {
+  async function runSoak(fault, keys = {}) {
+    const sandbox = createUserSandbox();
+    const server = `while :; do date >>"$DATA_DIR/log"; sleep 0.1; done &
+      DATA_DIR=$TMPDIR exec '${process.execPath}' '${root}/test/disk/planted/server.ts'`;
+    const file = { version: 1, nodes: 1, url: "xce://{hosts:7411}", processes: { server }, ...keys };
+    sandbox.write("c.yaml", JSON.stringify(file));
+    const flags = `--faults ${fault} --rounds 1 --rate 100 --jobs 20 --settle 200 --linger 200 --out out`;
+    await sandbox.runShell(`xce_test soak --cluster c.yaml ${flags}`);
+    return JSON.parse(sandbox.read("out/result.json"));
+  }
+
+  test("is INCONCLUSIVE after a power cut, and names the file", async () => {
+    const reason = expect.stringContaining("the jobs are in /run/xce/tmp/log on node 1");
+    expect(await runSoak("power-cut")).toMatchObject({ verdict: "INCONCLUSIVE", reason });
+  });
+
+  test("says in its result that the logs could not be saved", async () => {
+    const reason = expect.stringContaining("logs and data were not saved");
+    expect(await runSoak("kill-primary", { writable: ["."], setup: "touch out/cluster" })).toMatchObject({
+      verdict: "ERROR",
+      reason,
+    });
+  });
 });

@@ -5,6 +5,7 @@ import { homedir } from "node:os";
 import { dirname, resolve } from "node:path";
 import { runProgram } from "../../platform/programs.ts";
 import { quoteShellWord } from "../../platform/shell.ts";
+import { createUsageError } from "../../platform/status.ts";
 import { formatExcerpt } from "../../platform/text.ts";
 import { type Layout, listHostAddresses } from "./layout.ts";
 
@@ -29,7 +30,7 @@ export const mountTmpfs = (): Promise<string> =>
 export function resolveWritablePath(entry: string, directory: string): string {
   const path = resolve(directory, entry.replace(/^~(?=\/|$)/, homedir));
   if (existsSync(path)) return realpathSync(path);
-  throw new Error(
+  throw createUsageError(
     `writable lists ${formatExcerpt(entry)}, which does not exist; create it, or remove it from the list`,
   );
 }
