@@ -18,7 +18,10 @@ let huntCount = 0;
 
 /** The CPU time of the whole machine, which must be otherwise idle. Most of a hunt's processes are too brief to sample. */
 async function readBusyTicks(): Promise<number> {
-  const [user = 0, nice = 0, system = 0, , , irq = 0, softirq = 0] = (await Bun.file("/proc/stat").text()).split(/\s+/).slice(1, 8).map(Number);
+  const [user = 0, nice = 0, system = 0, , , irq = 0, softirq = 0] = (await Bun.file("/proc/stat").text())
+    .split(/\s+/)
+    .slice(1, 8)
+    .map(Number);
   return user + nice + system + irq + softirq;
 }
 
@@ -59,11 +62,21 @@ export async function measureHunt(): Promise<void> {
   for (const [cluster, program, faults, duration] of systems) {
     const parallel = await runHunt(cluster, program, ["--faults", faults, "--duration", duration]);
     const serial = await runHunt(cluster, program, ["--faults", faults, "--duration", "3m", "--parallel", "1"]);
-    printRow(`rounds of a hunt on ${cluster}`, "one at a time", "an hour", [parallel.roundsPerHour, serial.roundsPerHour], { atLeast: 3 });
+    printRow(
+      `rounds of a hunt on ${cluster}`,
+      "one at a time",
+      "an hour",
+      [parallel.roundsPerHour, serial.roundsPerHour],
+      { atLeast: 3 },
+    );
     const { totalSeconds, serverSeconds, megabytesByMinute } = parallel;
-    printRow(`xce_test's CPU time in that hunt`, "the whole hunt", "s", [totalSeconds - serverSeconds, totalSeconds], { atMost: 0.25 });
+    printRow(`xce_test's CPU time in that hunt`, "the whole hunt", "s", [totalSeconds - serverSeconds, totalSeconds], {
+      atMost: 0.25,
+    });
     const [secondMinute, tenthMinute] = [megabytesByMinute[1], megabytesByMinute[9]];
     if (secondMinute && tenthMinute)
-      printRow("the hunt's memory in its tenth minute", "its second minute", "MB", [tenthMinute, secondMinute], { atMost: 1.5 });
+      printRow("the hunt's memory in its tenth minute", "its second minute", "MB", [tenthMinute, secondMinute], {
+        atMost: 1.5,
+      });
   }
 }

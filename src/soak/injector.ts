@@ -7,7 +7,7 @@ import { type ActiveFault, RoundState } from "../faults/state.ts";
 import { actionRules, type FaultKind } from "../faults/step.ts";
 import { quoteShellWord } from "../platform/shell.ts";
 import { Failure, getErrorMessage, Status } from "../platform/status.ts";
-import { waitUntil } from "../platform/wait.ts";
+import { rejectOnAbort, waitUntil } from "../platform/wait.ts";
 import { listNodes, type RunContext, waitForPrimary } from "./context.ts";
 import type { Action, Fault } from "./custom-fault.ts";
 import type { Scene } from "./effects.ts";
@@ -35,6 +35,7 @@ export interface Injection extends ActiveFault, Pick<InjectionRequest, "action" 
 }
 
 const effectTimeoutMs = 2000;
+const maxShutdownMs = 10_000;
 let lastInjectionId = 0;
 
 export const createInjectionId = (): number => ++lastInjectionId;
@@ -68,8 +69,26 @@ export class Injector {
       await cluster.revert(kind === "stop" ? { ...action, nodes } : action);
       if (kind === "damage" && isRunning) await cluster.revert({ type: "kill", nodes });
     };
-    const inject = (): Promise<void> => cluster.inject(action);
+    const isShutdownAtRisk = action.type === "terminate" && this.state.listFaults().length > 0;
+    const inject = (): Promise<void> => (isShutdownAtRisk ? this.#terminateOrKill(action) : cluster.inject(action));
     return this.#inject({ kind, targets, action, revertAction: action, inject, revert });
+  }
+
+  /** A correct server's shutdown may wait for a peer that another fault has cut off. A supervisor would then kill it. */
+  async #terminateOrKill(action: FaultAction): Promise<void> {
+    const { cluster, output, electTimeoutMs } = this.#context;
+    const timeoutMs = Math.min(maxShutdownMs, Math.ceil(electTimeoutMs / 2));
+    const termination = cluster.inject(action);
+    const timeout = AbortSignal.timeout(timeoutMs);
+    await rejectOnAbort(termination, timeout).catch(async (error) => {
+      if (error !== timeout.reason) throw error;
+      output.writeEvent({
+        type: "note",
+        text: `a node had not exited ${timeoutMs} ms after SIGTERM, so it was killed`,
+      });
+      await cluster.inject({ type: "kill", nodes: action.nodes });
+      await termination;
+    });
   }
 
   injectCustom({ strike, undo }: Fault, targets: ClusterNode[]): Promise<Injection> {

@@ -66,6 +66,11 @@ test("a node that does not rejoin ends a rolling restart, and has its damaged fi
   expect(events).toContainEqual({ type: "note", text: expect.stringContaining("the file was restored") });
 });
 
+test("a node whose shutdown hangs under another fault is killed", async () => {
+  const { calls, isRestored } = await runFault("isolate-follower+restart-primary", { ignoresSigterm: true });
+  expect([calls, isRestored]).toEqual(["isolate 1, terminate 2, kill 2", true]);
+});
+
 test("every pair of faults is refused when it is planned, or acts only on nodes in a valid state", async () => {
   const names = Object.keys(builtInFaults);
   const findValidFault = (name) => {

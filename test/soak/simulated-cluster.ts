@@ -1,5 +1,6 @@
 /** Runs a round's steps through the real interpreter, on a driver that only keeps each node's state. */
 
+import { setTimeout as sleep } from "node:timers/promises";
 import { Failure, Status } from "../../src/platform/status.ts";
 import { Interpreter } from "../../src/soak/interpreter.ts";
 import { NodeTable } from "../../src/soak/node-table.ts";
@@ -19,7 +20,10 @@ const validStates = {
  * Node 2 is the first primary, and the first running node that is not isolated succeeds it. The driver throws when an
  * action meets a node in the wrong state. `calls` has the actions of the steps, without the round's final reverts.
  */
-export async function simulateRound(round, { nodeCount = 3, effect = {}, isHealthy = true } = {}) {
+export async function simulateRound(
+  round,
+  { nodeCount = 3, effect = {}, isHealthy = true, ignoresSigterm = false } = {},
+) {
   const numbers = Array.from({ length: nodeCount }, (_, index) => index + 1);
   const states = new Map(numbers.map((number) => [number, "running"]));
   const [isolated, calls, events, crashes] = [new Set(), [], [], new Map()];
@@ -43,6 +47,7 @@ export async function simulateRound(round, { nodeCount = 3, effect = {}, isHealt
       const invalidNode = nodes.find(({ number }) => validStates[type]?.includes(states.get(number)) === false);
       if (invalidNode)
         throw new Error(`${type} on node ${invalidNode.number}, which is ${states.get(invalidNode.number)}`);
+      while (type === "terminate" && ignoresSigterm && states.get(nodes[0].number) !== "stopped") await sleep(1);
       if (["kill", "terminate", "power-cut"].includes(type)) setStates(nodes, "stopped");
       if (type === "pause") setStates(nodes, "paused");
       if (type === "isolate") for (const { number } of nodes) isolated.add(number);
