@@ -23,6 +23,7 @@ env:
   # This cluster has no users, so the client must ignore credentials that the caller has exported for another cluster.
   ETCDCTL_USER: ""
   ETCDCTL_PASSWORD: ""
+  ETCDCTL_INSECURE_TRANSPORT: ""
 serverVersion: '"$ETCD" --version'
 processes:
   etcd: |

@@ -28,8 +28,13 @@ variants:
   frequent-checkpoints: { WAL_SEGMENT_MB: 1, MAX_WAL_SIZE: 2MB, CHECKPOINT_TIMEOUT: 30s }
 env:
   PGUSER: postgres
-  # The caller's shell may set this for another cluster.
+  # The caller's shell may set these for another cluster.
   PGOPTIONS: ""
+  PGREQUIREAUTH: ""
+  PGCHANNELBINDING: ""
+  PGGSSENCMODE: ""
+  PGSERVICE: ""
+  PGSSLNEGOTIATION: ""
 serverVersion: echo "$("$POSTGRES" --version | cut -d " " -f 2,3 | tr -d "()"), $("$PATRONI" --version)"
 services:
   etcd: |

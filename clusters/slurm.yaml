@@ -35,6 +35,8 @@ setup: |
   MessageTimeout=3
   # Cancelled jobs fill the queue until they are this old.
   MinJobAge=10
+  # A load stops at 90% of this. The default is 10000.
+  MaxJobCount=100000
   NodeName=worker NodeAddr=127.0.0.1 State=FUTURE
   PartitionName=main Nodes=worker Default=YES
   $(printf '%s\n' $CONFIG)

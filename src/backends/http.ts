@@ -56,6 +56,9 @@ const unsentCodePattern = /^(ECONNREFUSED|ENOTFOUND|EAI_AGAIN|FailedToOpenSocket
 
 export async function openTransport({ scheme }: ClusterUrl, variables: TlsVariables): Promise<Transport> {
   const tls = scheme.endsWith("+https") ? await loadTlsOptions(variables) : undefined;
+  const loadLibrary = () => (tls ? process.getBuiltinModule("node:https") : process.getBuiltinModule("node:http"));
+  // Where every request needs the library, it is loaded now, so that loading does not use up the first one's timeout.
+  if (tls || !directFetch) loadLibrary();
   let agent: Agent | undefined;
 
   async function sendRequest(node: string, { path, body, ...init }: Request, signal: AbortSignal): Promise<Reply> {
@@ -67,7 +70,7 @@ export async function openTransport({ scheme }: ClusterUrl, variables: TlsVariab
       const getHeader = (name: string): string | undefined => response.headers.get(name) ?? undefined;
       return { node, status: response.status, getHeader, body: String(await readBody(node, response.body)) };
     }
-    const library = tls ? process.getBuiltinModule("node:https") : process.getBuiltinModule("node:http");
+    const library = loadLibrary();
     agent ??= new library.Agent({ keepAlive: true, proxyEnv: {}, ...tls });
     // The signal outlives the request, and must not then destroy a socket that has gone back to the pool.
     let abort = (): void => {};

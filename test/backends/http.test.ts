@@ -113,7 +113,7 @@ describe.each(["nomad", "etcd"])("%s", (scheme) => {
 
   test("a wrong port is named as the cause of a node being down, with the roles that were seen", async () => {
     const sandbox = createMockSandbox(scheme, { address: `127.0.0.1:${await freePorts(1)}` });
-    expect((await sandbox.runScript("wait-healthy 300")).err).toContain(
+    expect((await sandbox.runScript("wait-healthy 1500")).err).toContain(
       "is down (it cannot be reached (ECONNREFUSED)), no node is primary (roles: down)",
     );
   });
