@@ -138,8 +138,9 @@ export async function createPlannedCluster(plan: ClusterPlan, control?: Control)
   });
 }
 
-export const getElectTimeoutMs = ({ options }: Plan, { system }: Cluster): number =>
-  options.electTimeout ?? system.electTimeoutMs ?? 60_000;
+/** A server that is slow to start is as slow to start again after a fault, so `startTimeout` raises the default. */
+export const getElectTimeoutMs = ({ options }: Plan, { system, startTimeoutMs = 0 }: Cluster): number =>
+  options.electTimeout ?? Math.max(system.electTimeoutMs ?? 60_000, startTimeoutMs);
 
 /** A scope must hold this many jobs for a generated round to run. */
 const minScopeCapacity = 32;
