@@ -5,7 +5,7 @@ import type { CheckResult } from "../checker/check-result.ts";
 import { describeAnomaly } from "../checker/wording.ts";
 import { getDefaultTimeoutMs } from "../client/client.ts";
 import { Failure, Status } from "../platform/status.ts";
-import { formatList } from "../report/format.ts";
+import { formatList, formatNodes } from "../report/format.ts";
 import type { CommandRecord } from "../script/json.ts";
 import { quoteScriptWord } from "../script/words.ts";
 import { assertListIsComplete } from "./adapter-self-test.ts";
@@ -21,9 +21,13 @@ const maxPurgedScopeChecks = 20;
 export const getReadTimeoutMs = ({ options, electTimeoutMs }: RunContext): number =>
   options.timeout ?? Math.min(electTimeoutMs, 30_000);
 
-export function describeFailure({ result, error = "" }: CommandRecord<CheckResult>): string {
+export function describeFailure({ nodeTable }: RunContext, { result, error = "" }: CommandRecord<CheckResult>): string {
+  function formatLocation(addresses: string[]): string | undefined {
+    const numbers = addresses.map((address) => nodeTable.getNumber(address)).sort();
+    return numbers.length > 0 && !numbers.includes(0) ? formatNodes(numbers) : formatList(addresses) || undefined;
+  }
   const findings = result?.anomalies.map((anomaly) =>
-    describeAnomaly({ ...anomaly, checked: result.checked }, formatList(anomaly.addresses) || undefined),
+    describeAnomaly({ ...anomaly, checked: result.checked }, formatLocation(anomaly.addresses)),
   );
   return findings?.join("; ") || error;
 }
@@ -92,7 +96,7 @@ async function checkScope(
       output.writeEvent({ type: "check", result, nodes, isConclusive, isPurgedScope });
     }
   }
-  if (status) throw new Failure(status as Status, describeFailure(record));
+  if (status) throw new Failure(status as Status, describeFailure(context, record));
 }
 
 /**

@@ -142,7 +142,7 @@ export class QueueWorkload extends LoadWorkload {
       missingIds = record.missingIds;
       if (missingIds.size > 0) writeMissingIds(context, missingIds, true);
       if (result) output.writeEvent({ type: "check", result, nodes: {}, isConclusive: true, isPurgedScope: false });
-      if (status) throw new Failure(status as Status, describeFailure(record));
+      if (status) throw new Failure(status as Status, describeFailure(context, record));
     });
     return missingIds;
   }
