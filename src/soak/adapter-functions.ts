@@ -76,7 +76,7 @@ async function testList(scope: Scope, signal: AbortSignal): Promise<void> {
 }
 
 async function testConsume(scope: Scope, { signal, output }: RunContext): Promise<void> {
-  await using worker = new WorkerProcess(scope, output, 1, 0);
+  await using worker = new WorkerProcess(scope, output, 1, { workMs: 0, concurrency: 2 });
   const paths = [scope.journalPath, worker.journalPath].map(quoteScriptWord).join(" ");
   const hasReceivedJob = (): boolean => signal.aborted || worker.hasExited || worker.readJournal().length > 0;
   await waitUntil(hasReceivedJob, visibilityTimeoutMs, 20);

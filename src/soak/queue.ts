@@ -6,7 +6,7 @@ import { getEpochMs } from "../platform/clock.ts";
 import { Failure, type Status } from "../platform/status.ts";
 import { waitUntil } from "../platform/wait.ts";
 import { formatCount } from "../report/format.ts";
-import { defaultWorkMs } from "../workload/worker.ts";
+import { defaultWorkerConcurrency, defaultWorkMs } from "../workload/worker.ts";
 import { describeFailure, getReadTimeoutMs, runCheckCommand, writeMissingIds } from "./checks.ts";
 import type { RunContext } from "./context.ts";
 import { createInjectionId } from "./injector.ts";
@@ -15,17 +15,23 @@ import type { Phases } from "./phases.ts";
 import { createRandom, type PlannedRound, type PlanOptions } from "./plan.ts";
 import { buildActions } from "./round-result.ts";
 import { StepSkipped } from "./waits.ts";
-import { getDeliveriesPath, WorkerProcess } from "./worker-process.ts";
+import { getDeliveriesPath, type WorkerPace, WorkerProcess } from "./worker-process.ts";
 
-const maxBacklog = 1000;
 const defaultRedeliveryTimeoutMs = 60_000;
 /** The timeout of a wait for something that a correct queue may never do, such as to use both workers. */
 const optionalTimeoutMs = 10_000;
 const pollIntervalMs = 20;
 
-/** At a low rate the runs are longer, so that about 16 jobs are in progress at any time. */
-const getWorkMs = ({ workMs, rate = Infinity }: PlanOptions): number =>
-  workMs ?? Math.min(2000, Math.max(defaultWorkMs, Math.ceil(16_000 / rate)));
+/**
+ * The workers are a little slower than the load, and the backlog is bounded to about two seconds of it. So at each fault
+ * some jobs are in progress and some are waiting, and a queue that loses its waiting jobs cannot pass.
+ */
+function computePace({ rate = Infinity, ...options }: PlanOptions): WorkerPace & { maxBacklog: number } {
+  const workMs = options.workMs ?? Math.min(2000, Math.max(defaultWorkMs, Math.ceil(16_000 / rate)));
+  const jobsPerWorker = (0.4 * rate * Math.max(1, workMs)) / 1000;
+  const concurrency = Math.max(1, Math.min(defaultWorkerConcurrency, Math.floor(jobsPerWorker)));
+  return { workMs, concurrency, maxBacklog: Math.min(1000, 2 * rate) };
+}
 
 export class QueueWorkload extends LoadWorkload {
   readonly #context: RunContext;
@@ -35,7 +41,11 @@ export class QueueWorkload extends LoadWorkload {
 
   constructor(context: RunContext, round: PlannedRound) {
     // Completing a job is what removes it from a queue, so the load deletes none.
-    super(context, round, { ...context.options, deletePercent: 0, maxBacklog });
+    super(context, round, {
+      ...context.options,
+      deletePercent: 0,
+      maxBacklog: computePace(context.options).maxBacklog,
+    });
     const { output, options } = context;
     this.#context = context;
     this.#firstEventIndex = output.events.length;
@@ -44,7 +54,7 @@ export class QueueWorkload extends LoadWorkload {
 
   override async start(): Promise<void> {
     const { scope, output, options } = this.#context;
-    this.#workers = [1, 2].map((number) => new WorkerProcess(scope, output, number, getWorkMs(options)));
+    this.#workers = [1, 2].map((number) => new WorkerProcess(scope, output, number, computePace(options)));
     await super.start();
     // A fast load has its jobs acknowledged before the workers have connected.
     await this.#waitForWorkers(
@@ -130,7 +140,7 @@ export class QueueWorkload extends LoadWorkload {
     if (!phases.isHealthy || this.#workers.length === 0) return missingIds;
     await phases.run("check", async () => {
       const repeatsFlag = plan.allowsRepeats ? " --allow-repeats" : "";
-      const timeoutMs = this.#timeoutMs + getWorkMs(options);
+      const timeoutMs = this.#timeoutMs + computePace(options).workMs;
       const command = `expect-completed --settle ${options.settle} --redelivery-timeout ${timeoutMs}${repeatsFlag}`;
       const paths = [...this.#workers.map(({ journalPath }) => journalPath), this.#recordNodePauses()];
       const record = await runCheckCommand(context, scope, command, getReadTimeoutMs(context), paths);

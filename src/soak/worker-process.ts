@@ -18,6 +18,11 @@ const stopTimeoutMs = 2000;
 export const getDeliveriesPath = ({ journalPath }: Scope, name: string): string =>
   journalPath.replace(/journal-(\d+)\.tsv$/, `deliveries-$1-${name}.tsv`);
 
+export interface WorkerPace {
+  workMs: number;
+  concurrency: number;
+}
+
 export class WorkerProcess implements AsyncDisposable {
   readonly number: number;
   readonly journalPath: string;
@@ -28,18 +33,18 @@ export class WorkerProcess implements AsyncDisposable {
   stderr = "";
   readonly #scope: Scope;
   readonly #output: OutputDirectory;
-  readonly #workMs: number;
+  readonly #flags: string[];
   readonly #reader: WorkerJournalReader;
   #child?: ProcessPromise;
   #exit?: Promise<void>;
   #result?: Result;
 
-  constructor(scope: Scope, output: OutputDirectory, number: number, workMs: number) {
+  constructor(scope: Scope, output: OutputDirectory, number: number, { workMs, concurrency }: WorkerPace) {
     this.number = number;
     this.journalPath = getDeliveriesPath(scope, `worker-${number}`);
     this.#scope = scope;
     this.#output = output;
-    this.#workMs = workMs;
+    this.#flags = ["--work-ms", String(workMs), "--concurrency", String(concurrency)];
     this.#reader = new WorkerJournalReader(this.journalPath, scope.url.scope);
     // The journal is read before the process has opened it.
     if (!existsSync(this.journalPath)) openWorkerJournal(this.journalPath, scope.url.scope);
@@ -54,7 +59,7 @@ export class WorkerProcess implements AsyncDisposable {
     this.#result = undefined;
     const { childOptions } = this.#scope;
     const commandPrefix = [...(childOptions.commandPrefix ?? []), ...resumeAtParentExit];
-    const args = ["worker", "--journal", this.journalPath, "--work-ms", String(this.#workMs)];
+    const args = ["worker", "--journal", this.journalPath, ...this.#flags];
     this.#child = startSelf(args, { ...childOptions, commandPrefix }, "");
     this.#child.stderr.on("data", (chunk) => {
       this.stderr += chunk;

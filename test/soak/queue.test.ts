@@ -40,6 +40,16 @@ test.for([
   expect(rounds[0].anomalies[0].jobs[0].events).toMatchObject([{ type: "delivered" }]);
 });
 
+test("a queue that forgets its waiting jobs cannot pass, although the load is slow", async () => {
+  const queue = await startQueue();
+  const soak = queue.start(getArgs("--faults", "pause-worker", "--jobs", 200, "--redelivery-timeout", 1500));
+  await expect.poll(() => queue.read("out/transcript.log"), { timeout: 30_000 }).toContain("injected pause-worker");
+  const waitingIds = [...queue.jobs.values()].flatMap(({ id, leaseEndsAt }) => (leaseEndsAt === 0 ? id : []));
+  expect(waitingIds.length).toBeGreaterThan(10);
+  for (const id of waitingIds) queue.jobs.delete(id);
+  expect(getEnding(await soak.done)).toEqual([4, "DATA LOSS"]);
+});
+
 test.for([
   [[], [6, "INCONSISTENT"]],
   [["--allow-repeats"], [0, "PASS"]],
