@@ -73,6 +73,20 @@ describe("a server with a planted bug", () => {
     expect(verdict, out).toBe(expected);
   });
 
+  test("delete-not-logged brings deleted jobs back after a restart", async () => {
+    const { rounds, out } = await runSoak([
+      ...plantedCluster,
+      "--set",
+      "BUG=delete-not-logged",
+      "--faults",
+      "cold-restart",
+    ]);
+    expect(
+      rounds[0].anomalies.map(({ kind }) => kind),
+      out,
+    ).toEqual(["resurrected"]);
+  });
+
   test("no-directory-sync passes a power cut, and loses jobs under directory-loss, which names the entry", async () => {
     const settings = ["--set", "BUG=no-directory-sync", "--set", "COMPACTION_MS=30"];
     const { verdict, rounds, out } = await runSoak([
