@@ -29,6 +29,10 @@ const compactionCrash = createRow(
 );
 const syncedNats = "--nodes 1 --rounds 3 --payload-bytes 1000-3000 --set JETSTREAM=sync_interval:always";
 const newNats = { variable: "XCE_TEST_NEW_NATS", setting: "NATS" };
+const snapshotCrash = createRow("etcd", "recovery-crash", "LIVENESS", "--set SNAPSHOT_COUNT=100");
+/** The load outlasts the 5 s in which the stream's own directory can be lost, and fills a block every two seconds. */
+const newNatsBlocks =
+  "--nodes 1 --rate 50 --jobs 350 --payload-bytes 100000 --delete-percent 0 --set JETSTREAM=sync_interval:always";
 const synchronousPatroni = "--set SYNCHRONOUS_MODE=true";
 
 // A fault that falls just after a sync loses nothing, so a loss gets several rounds. The first finding ends the run.
@@ -39,10 +43,14 @@ export const rows: Row[] = [
   },
   createRow("etcd", "crash-point", "PASS", "--nodes 1"),
   createRow("etcd", "kill-primary,cold-restart,pause-primary,isolate-primary,power-cut", "PASS"),
+  { ...snapshotCrash, release: { variable: "XCE_TEST_ETCD_3_4_7", setting: "ETCD" } },
+  { ...snapshotCrash, expected: "PASS" },
   compactionCrash,
   { ...compactionCrash, expected: "PASS", release: { variable: "XCE_TEST_NEW_ETCD", setting: "ETCD" } },
   { ...createRow("nats", "cold-restart", "INCONSISTENT", `${syncedNats} --set MAX_BYTES=120000`), release: newNats },
   { ...createRow("nats", "cold-restart", "PASS", `${syncedNats} --rate 300`), release: newNats },
+  { ...createRow("nats", "directory-loss", "DATA LOSS", newNatsBlocks), release: newNats },
+  { ...createRow("nats", "power-cut", "PASS", newNatsBlocks), release: newNats },
   createRow("nats", "power-cut", "DATA LOSS"),
   createRow("nats", "cold-restart", "PASS"),
   createRow("nats", "isolate-primary", "INCONSISTENT", "--rounds 3"),

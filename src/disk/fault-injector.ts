@@ -59,9 +59,11 @@ export class FaultInjector {
       if (type === "sync" && volume === stall.volume && !stall.exemptFiles.has(inode)) return id;
     }
     if (!link || this.#suspendedVolumes.has(volume)) return undefined;
+    // A sync of a clean file is no site. PostgreSQL syncs each of its files when it recovers.
+    if (type === "sync" && !volume.cache.isDirty(inode)) return undefined;
     const siteNames = this.#sites.recordVisit(type, link);
     const armed = this.#findArmed("crash-point", volume, (fault) =>
-      fault.site ? siteNames.includes(fault.site) : type === "sync" && volume.cache.getUnsyncedBytes().has(inode),
+      fault.site ? siteNames.includes(fault.site) : type === "sync",
     );
     if (!armed) return undefined;
     if (armed.skipCount) {

@@ -99,6 +99,10 @@ export class PageCache<File extends CachedFile> {
     this.resize(file, size);
   }
 
+  isDirty(file: File): boolean {
+    return this.#logs.has(file);
+  }
+
   /** The bytes written to or removed from each dirty file. */
   getUnsyncedBytes(): Map<File, number> {
     this.#writeBack(0);

@@ -190,6 +190,27 @@ test.each([
   expect((await fault.readEffect()).assumptions).toEqual([expect.stringContaining("discarded those changes")]);
 });
 
+test("the sites of a node are masked, and include the shared directory", async () => {
+  const disks = await mountTestDisks();
+  await disks.runShell(`
+    mkdir wal; echo >wal/7.tmp; sync wal/7.tmp wal/7.tmp; mv wal/7.tmp wal/000a-01.wal; ln wal/*.wal copy; : >copy; rm copy
+    echo >../shared/state; echo >../2/other`);
+  await disks.runShell("echo >>../shared/state");
+  expect((await disks.call("takeCrashSites", 1)).map(({ site, count }) => `${count} ${site}`)).toEqual([
+    "1 create wal",
+    "1 create wal/#.tmp",
+    "1 write wal/#.tmp",
+    "1 sync wal/#.tmp",
+    "1 rename wal/#-#.wal",
+    "1 link copy",
+    "1 truncate wal/#-#.wal",
+    "1 unlink copy",
+    "1 create SHARED_DIR/state",
+    "2 write SHARED_DIR/state",
+  ]);
+  expect(await disks.call("takeCrashSites", 1)).toEqual([]);
+});
+
 const listSites = async (disks, node = 1) => (await disks.call("takeCrashSites", node)).map(({ site }) => site);
 
 test.each([
