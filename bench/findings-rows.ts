@@ -33,6 +33,8 @@ const snapshotCrash = createRow("etcd", "recovery-crash", "LIVENESS", "--set SNA
 /** The load outlasts the 5 s in which the stream's own directory can be lost, and fills a block every two seconds. */
 const newNatsBlocks =
   "--nodes 1 --rate 50 --jobs 350 --payload-bytes 100000 --delete-percent 0 --set JETSTREAM=sync_interval:always";
+const queueFaults = "kill-worker,pause-worker,kill-primary,pause-primary,isolate-primary,power-cut";
+const queueLoad = "--rate 100 --redelivery-timeout 20000";
 const synchronousPatroni = "--set SYNCHRONOUS_MODE=true";
 
 // A fault that falls just after a sync loses nothing, so a loss gets several rounds. The first finding ends the run.
@@ -81,4 +83,15 @@ export const rows: Row[] = [
     `--linger 3000 ${syncedRedis} --set WAIT=1`,
   ),
   createRow("nomad", "kill-primary,cold-restart", "PASS"),
+  createRow("bullmq", "isolate-primary", "DATA LOSS", queueLoad),
+  createRow("bullmq", "power-cut", "DATA LOSS", queueLoad),
+  createRow("bullmq", "isolate-primary", "INCONSISTENT", `${queueLoad} ${syncedRedis} --set WAIT=1`),
+  createRow("bullmq", queueFaults, "PASS", `${queueLoad} ${syncedRedis} --set WAIT=1 --allow-repeats`),
+  createRow("pg-boss", queueFaults, "PASS", `${queueLoad} ${synchronousPatroni}`),
+  createRow("rabbitmq", queueFaults, "PASS", queueLoad),
+  createRow("nats-queue", "power-cut", "DATA LOSS", queueLoad),
+  {
+    ...createRow("nats-queue", queueFaults, "PASS", `${queueLoad} --set JETSTREAM=sync_interval:always`),
+    release: newNats,
+  },
 ];

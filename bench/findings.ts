@@ -29,7 +29,9 @@ async function runSoak(row: Row): Promise<RunResult | undefined> {
   const out = mkdtempSync(join(tmpdir(), "xce-finding-"));
   const args = [...formatArgs(row).split(" "), ...getReleaseArgs(row), "--settle", "2000", "--json", "--out", out];
   // A built-in queue imports its client library from the current directory.
-  const cwd = process.env.XCE_TEST_QUEUE_LIBRARIES;
+  const cwd = ["bullmq", "pg-boss", "rabbitmq"].includes(row.cluster)
+    ? process.env.XCE_TEST_QUEUE_LIBRARIES
+    : undefined;
   const { stdout, stderr } = await $({ nothrow: true, quiet: true, cwd })`${binary} soak ${args}`;
   const result: RunResult | undefined = stdout ? JSON.parse(stdout) : undefined;
   console.error(`${formatArgs(row)}: ${result?.verdict}`);
