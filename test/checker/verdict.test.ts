@@ -36,7 +36,10 @@ test.for([
   ["health load fault:6 revert rejoin check:4", "DATA LOSS"],
   ["health load fault revert rejoin:3 check:6", "LIVENESS"],
   ["health load fault revert recover load recover:5 rejoin check", "LIVENESS"],
-  ...[1, 2, 5, 137].map((status) => [`health load fault revert rejoin check:${status}`, "ERROR"]),
+  // Only the check of a job queue has status 5, for a stalled job.
+  ["health load fault revert rejoin check:5", "LIVENESS"],
+  ["health:3 check:5", "INCONCLUSIVE"],
+  ...[1, 2, 137].map((status) => [`health load fault revert rejoin check:${status}`, "ERROR"]),
 ])("%s is %s", ([text, verdict]) => {
   expect(computeRoundVerdict(parsePhases(text)).verdict).toBe(verdict);
 });

@@ -193,7 +193,7 @@ test.each(
 
 test.for([
   ["lst", "did you mean list?"],
-  ["enumerate", "use one of list, show, shell, up, down, status, kill, start, pause, resume"],
+  ["enumerate", "use one of list, show, export, shell, up, down, status, kill, start, pause, resume"],
 ])("cluster %s is refused with the actions", async ([action, remedy]) => {
   const { code, err } = await createSandbox().run(["cluster", action]);
   expect([code, err]).toEqual([2, `xce_test: unknown action "${action}"; ${remedy}\n`]);

@@ -72,7 +72,7 @@ test.for([
   ["expect-job", ["expect-jobs", "expect-job"]],
   ["help jobp", ["jobpurge "]],
   ["set t", ["timeout "]],
-  ["expect-acked --s", ["--settle "]],
+  ["expect-acked --s", ["--settle ", "--strict "]],
   ["echo $jobi", ["$jobid"]],
 ])("%s completes to %j", ([line, choices]) => {
   expect(completeLine(line)[0]).toEqual(choices);

@@ -90,11 +90,10 @@ test("a zx script's repeat command has the seed, and that repeats it", async () 
 
 test("under --duration, the last round checks every purged scope", async () => {
   const sandbox = createSandbox();
-  const flags = "--duration 3 --faults kill-follower --max-jobs 10 --jobs 10 --rate 500 --out out";
+  const flags = `--duration 0.001 --faults ${Array(4).fill("kill-follower")} --max-jobs 10 --jobs 10 --rate 500 --out out`;
   expect((await sandbox.run(["soak", ...flags.split(" ")])).code).toBe(0);
   const lastRound = sandbox.read("out/transcript.log").split("injecting ").at(-1);
-  const { rounds } = JSON.parse(sandbox.read("out/result.json"));
-  expect([rounds.length > 2, lastRound.match(/expect-acked/g).length]).toEqual([true, Math.min(21, rounds.length)]);
+  expect(new Set(lastRound.match(/journal-\d\.tsv/g)).size).toBe(4);
 });
 
 describe("an adapter is tested before it is believed", () => {
