@@ -28,6 +28,7 @@ const compactionCrash = createRow(
   "--delete-percent 100",
 );
 const syncedNats = "--nodes 1 --rounds 3 --payload-bytes 1000-3000 --set JETSTREAM=sync_interval:always";
+const oldNats = { variable: "XCE_TEST_NATS_2_10", setting: "NATS" };
 const newNats = { variable: "XCE_TEST_NEW_NATS", setting: "NATS" };
 const snapshotCrash = createRow("etcd", "recovery-crash", "LIVENESS", "--set SNAPSHOT_COUNT=100");
 /** The load outlasts the 5 s in which the stream's own directory can be lost, and fills a block every two seconds. */
@@ -57,6 +58,11 @@ export const rows: Row[] = [
   createRow("nats", "cold-restart", "PASS"),
   createRow("nats", "isolate-primary", "INCONSISTENT", "--rounds 3"),
   createRow("nats", "kill-primary", "PASS"),
+  { ...createRow("nats", "lagging-power-cut", "DATA LOSS", "--rounds 3"), release: oldNats },
+  {
+    ...createRow("nats", "lagging-power-cut", "PASS", "--rate 300 --set JETSTREAM=sync_interval:always"),
+    release: newNats,
+  },
   createRow("nats", "truncate-file", "INCONSISTENT", `--rounds 5 ${largePayloads}`),
   createRow("nats", "flip-bit", "INCONSISTENT", `--rounds 5 ${largePayloads}`),
   createRow("nats", "kill-follower", "PASS", largePayloads),
@@ -82,6 +88,10 @@ export const rows: Row[] = [
     "PASS",
     `--linger 3000 ${syncedRedis} --set WAIT=1`,
   ),
+  createRow("redis", "crash-restart-primary", "DATA LOSS", "--set WAIT=2"),
+  createRow("redis", "crash-restart-primary", "PASS", `${syncedRedis} --set WAIT=2`),
+  createRow("redis", "wipe-primary", "DATA LOSS", `${syncedRedis} --set WAIT=2`),
+  createRow("redis", "wipe-follower", "PASS", `${syncedRedis} --set WAIT=2`),
   createRow("nomad", "kill-primary,cold-restart", "PASS"),
   createRow("bullmq", "isolate-primary", "DATA LOSS", queueLoad),
   createRow("bullmq", "power-cut", "DATA LOSS", queueLoad),

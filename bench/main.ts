@@ -6,6 +6,7 @@ import { measureAdapters } from "./adapters.ts";
 import { measureDisk } from "./disk.ts";
 import { measureFaults } from "./faults.ts";
 import { measureGrowth } from "./growth.ts";
+import { measureHunt } from "./hunt.ts";
 import { measureQueues } from "./queues.ts";
 import { measureChecks, measureSubmits } from "./reference.ts";
 import { measureEtcd, measureNomad, measureRedis, measureSlurm } from "./servers.ts";
@@ -28,6 +29,7 @@ const groups = {
   postgres: measurePostgres,
   nats: measureNats,
   disk: measureDisk,
+  hunt: measureHunt,
 };
 const names = Object.keys(groups) as (keyof typeof groups)[];
 const selected = process.argv.slice(2).map((word) => parseChoice("group", word, names));

@@ -22,6 +22,8 @@ export type Phase =
   /** The round's steps run: faults are injected, and their effects verified. */
   | "fault"
   | "revert"
+  /** Restoring a damaged file has discarded writes that its node made afterwards. */
+  | "restore"
   /** A primary serves once the fault is reverted. */
   | "recover"
   /** The cluster is healthy after a fault. */
@@ -87,6 +89,11 @@ export function computeRoundVerdict(outcomes: PhaseOutcome[]): VerdictWithReason
       reason: outcome.detail,
     }),
   );
+  // The soak itself has taken data from a node, so that node's failure to rejoin or to match its peers proves nothing.
+  const restoreIndex = outcomes.findIndex(({ phase }) => phase === "restore");
+  for (const candidate of restoreIndex < 0 ? [] : candidates.slice(restoreIndex)) {
+    if (candidate.verdict === "LIVENESS" || candidate.verdict === "INCONSISTENT") candidate.verdict = "INCONCLUSIVE";
+  }
   const skipped = requiredPhases.find((phase) => !outcomes.some((outcome) => outcome.phase === phase));
   if (skipped) candidates.push({ verdict: "INCONCLUSIVE", reason: `the round ended before its ${skipped} phase` });
   return getMostSevere(candidates);

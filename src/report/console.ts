@@ -40,6 +40,7 @@ const phaseDescriptions: Record<Phase, string> = {
   load: "submitting",
   fault: "injecting the fault",
   revert: "reverting the fault",
+  restore: "restoring a file",
   recover: "waiting for a primary",
   rejoin: "waiting for every node",
   check: "checking",

@@ -39,6 +39,11 @@ export class Interpreter {
     this.sites = new SiteRecorder(context);
   }
 
+  /** The disk states an assumption about damage only if restoring the file has discarded later writes to it. */
+  get hasDiscardedWrites(): boolean {
+    return this.injector.state.faults.some(({ kind, effect }) => kind === "damage" && effect.assumptions);
+  }
+
   async runSteps(): Promise<void> {
     const { context, round, injector } = this;
     await sleep(createRandom(round.seed)() * maxJitterMs);

@@ -1,6 +1,7 @@
 /** One round: wait for health, start the workload, run the steps, revert, wait for recovery, and check. */
 
 import { isActionStep } from "../faults/step.ts";
+import { Status } from "../platform/status.ts";
 import { ClosingWorkload } from "./closing-restart.ts";
 import { listNodes, monitorRoles, type RunContext, waitUntilHealthy } from "./context.ts";
 import { checkHealth } from "./health.ts";
@@ -34,6 +35,7 @@ async function runPhases(
       } finally {
         if (interpreter.hasStarted) await phases.run("revert", () => interpreter.revertAll());
       }
+      if (interpreter.hasDiscardedWrites) phases.record({ phase: "restore", status: Status.ok, detail: "" });
       if (interpreter.hasStarted) await workload.recover(phases);
       await workload.stop();
       // If no step ran, an unhealthy cluster is INCONCLUSIVE and not LIVENESS.

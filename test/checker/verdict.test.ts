@@ -36,6 +36,10 @@ test.for([
   ["health load fault:6 revert rejoin check:4", "DATA LOSS"],
   ["health load fault revert rejoin:3 check:6", "LIVENESS"],
   ["health load fault revert recover load recover:5 rejoin check", "LIVENESS"],
+  ["health load fault revert restore rejoin:3 check", "INCONCLUSIVE"],
+  ["health load fault revert restore rejoin check:6", "INCONCLUSIVE"],
+  ["health load fault revert restore rejoin check:4", "DATA LOSS"],
+  ["health load fault revert restore rejoin check", "PASS"],
   // Only the check of a job queue has status 5, for a stalled job.
   ["health load fault revert rejoin check:5", "LIVENESS"],
   ["health:3 check:5", "INCONCLUSIVE"],
