@@ -8,7 +8,7 @@ import { formatLastLines } from "../platform/text.ts";
 import { waitUntil } from "../platform/wait.ts";
 import type { CommandRecord } from "../script/json.ts";
 import { quoteScriptWord } from "../script/words.ts";
-import type { RunContext } from "./context.ts";
+import { getReadTimeoutMs, type RunContext } from "./context.ts";
 import type { Scope } from "./scope.ts";
 import { WorkerProcess } from "./worker-process.ts";
 
@@ -68,9 +68,9 @@ async function waitForCount(
   throw createAdapterError(name, record?.result ? `the count is ${record.result.actual} ${situation}` : record?.error);
 }
 
-async function testList(scope: Scope, signal: AbortSignal): Promise<void> {
+async function testList(scope: Scope, context: RunContext): Promise<void> {
   const line = `expect-acked --full --settle 2000 ${quoteScriptWord(scope.journalPath)}`;
-  const { status, error } = await scope.run(line, signal);
+  const { status, error } = await scope.runCheck(line, getReadTimeoutMs(context), context.signal);
   // Replicas that differ are a finding about the cluster, which the first round will report.
   if (status !== Status.ok && status !== Status.inconsistent) throw createAdapterError("list or listReplica", error);
 }
@@ -96,7 +96,7 @@ export async function testAdapterFunctions(context: RunContext): Promise<void> {
   if (existsSync(context.output.getPath("journal-0.tsv"))) return;
   await using scope = context.scope.createTestScope();
   await testSubmit(scope, signal);
-  if (!hasWorkers) await testList(scope, signal);
+  if (!hasWorkers) await testList(scope, context);
   await waitForCount(scope, signal, "count", "after 2 jobs were acknowledged", (count) => count >= 2);
   if (hasWorkers) await testConsume(scope, context);
   const { status, error } = await scope.purge(signal);

@@ -9,17 +9,13 @@ import { formatList, formatNodes } from "../report/format.ts";
 import type { CommandRecord } from "../script/json.ts";
 import { quoteScriptWord } from "../script/words.ts";
 import { assertListIsComplete } from "./adapter-self-test.ts";
-import type { RunContext } from "./context.ts";
+import { getReadTimeoutMs, type RunContext } from "./context.ts";
 import { filterEvents } from "./events.ts";
 import type { Phases } from "./phases.ts";
 import type { Scope } from "./scope.ts";
 import { assertSuccess } from "./script-process.ts";
 
 const maxPurgedScopeChecks = 20;
-
-/** A server that has just restarted can take longer to read a large scope than to answer a submit. */
-export const getReadTimeoutMs = ({ options, electTimeoutMs }: RunContext): number =>
-  options.timeout ?? Math.min(electTimeoutMs, 30_000);
 
 export function describeFailure({ nodeTable }: RunContext, { result, error = "" }: CommandRecord<CheckResult>): string {
   function formatLocation(addresses: string[]): string | undefined {

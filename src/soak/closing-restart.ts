@@ -2,8 +2,8 @@
 
 import { Failure, Status } from "../platform/status.ts";
 import { assertListFailsInOutage, primeAdapterList } from "./adapter-self-test.ts";
-import { checkJobs, getReadTimeoutMs } from "./checks.ts";
-import type { RunContext } from "./context.ts";
+import { checkJobs } from "./checks.ts";
+import { getReadTimeoutMs, type RunContext } from "./context.ts";
 import type { Phases } from "./phases.ts";
 import { assertSuccess } from "./script-process.ts";
 import type { Workload } from "./workload.ts";

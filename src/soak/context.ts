@@ -38,6 +38,10 @@ export interface RunContext {
 
 const exitPollIntervalMs = 200;
 
+/** A server that has just restarted can take longer to read a large scope than to answer a submit. */
+export const getReadTimeoutMs = ({ options, electTimeoutMs }: RunContext): number =>
+  options.timeout ?? Math.min(electTimeoutMs, 30_000);
+
 export class NodeExitError extends Failure {
   readonly exits: NodeExit[];
 

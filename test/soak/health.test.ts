@@ -11,7 +11,7 @@ function createContext(standbyNames) {
   };
   const run = async (line) => ({ status: 0, result: line === "members" ? { members: getMembers() } : {} });
   const { signal } = new AbortController();
-  const scope = { run, runWait: async () => {} };
+  const scope = { url: { system: {} }, run, runWait: async () => {} };
   return {
     scope,
     signal,
