@@ -120,10 +120,10 @@ export async function rollPane(plan: Plan, context: RollContext): Promise<RollRe
       // Enter would answer a dialog, and the handover does not cover a new turn.
       const activityReason = screens.getActivityReason(screen, plan);
       if (activityReason) throw new Error(activityReason);
-      if (screens.hasNewUserAction(screen, oldScreen.content, plan, clearCommand)) return actionMessage;
       if (screens.isOtherCommandSelected(screen)) return `the menu selects another command than ${clearCommand}`;
-      if (screens.isTextInPrompt(clearCommand, screen, oldScreen, plan)) return undefined;
-      return `the prompt does not show exactly ${clearCommand} (is the agent in vim's NORMAL mode?)`;
+      if (!screens.isTextInPrompt(clearCommand, screen, oldScreen, plan))
+        return `the prompt does not show exactly ${clearCommand} (is the agent in vim's NORMAL mode?)`;
+      return screens.hasNewUserAction(screen, oldScreen.content, plan, clearCommand) ? actionMessage : undefined;
     });
     context.checkHandover();
     await context.recordProgress(`${clearCommand} may have been sent`);

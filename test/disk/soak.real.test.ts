@@ -3,6 +3,8 @@ import { describe, expect, test } from "vitest";
 import { binary, createSandbox } from "../support/binary.ts";
 
 const commonFlags = ["--out", "out", "--seed", 1, "--jobs", 20, "--rate", 200, "--settle", 500];
+/** One fault harms one write. If that write were a delete, no job would be lost. */
+const noDeletes = ["--delete-percent", 0];
 const plantedCluster = [
   "--cluster",
   `${import.meta.dirname}/planted/cluster.yaml`,
@@ -37,7 +39,14 @@ describe("a server with a planted bug", () => {
     ["ignore-sync-error", "fsync-error"],
     ["ignore-write-error", "disk-full"],
   ])("%s loses jobs under %s", async (bug, fault) => {
-    const { verdict, rounds, out } = await runSoak([...plantedCluster, "--set", `BUG=${bug}`, "--faults", fault]);
+    const { verdict, rounds, out } = await runSoak([
+      ...plantedCluster,
+      ...noDeletes,
+      "--set",
+      `BUG=${bug}`,
+      "--faults",
+      fault,
+    ]);
     expect([verdict, rounds.length], out).toEqual(["DATA LOSS", 1]);
   });
 
@@ -47,7 +56,7 @@ describe("a server with a planted bug", () => {
     ["rename-before-sync", "rename log", "power-cut"],
   ])("%s loses jobs at the crash site %s, by %s", async (bug, site, crash) => {
     const settings = ["--set", `BUG=${bug}`, "--set", "COMPACTION_MS=300"];
-    const { verdict, rounds, out } = await runSoak([...plantedCluster, ...settings, "--crash-at", site]);
+    const { verdict, rounds, out } = await runSoak([...plantedCluster, ...settings, ...noDeletes, "--crash-at", site]);
     expect([verdict, rounds.at(-1).crashPoint], out).toEqual(["DATA LOSS", { site, crash }]);
     expect(out).toMatch(/Node 1 had [\d,]+ unsynced bytes in `log`/);
   });
