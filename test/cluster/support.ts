@@ -59,11 +59,17 @@ export async function expectLoss(flags, { url, setup = "", list }) {
   ]);
 
   const presentIds = new Set(extractIds(sandbox.read("present")));
-  const listMissingIds = (journal) =>
-    sandbox
+  // A job must exist if it was acknowledged, unless its last delete may have been applied.
+  function listMissingIds(journal) {
+    const rows = sandbox
       .read(journal)
-      .match(/^\S+(?=\tacked\t)/gm)
-      .filter((id) => !presentIds.has(id));
+      .split("\n")
+      .map((line) => line.split("\t"));
+    const lastOutcomes = new Map(rows.map(([id, outcome]) => [id, outcome]));
+    const mustExist = ([id, outcome]) =>
+      outcome === "acked" && ["acked", "delete-refused"].includes(lastOutcomes.get(id));
+    return rows.filter(mustExist).flatMap(([id]) => (presentIds.has(id) ? [] : id));
+  }
   expect(listMissingIds("control.tsv"), sandbox.read("witness.log")).toEqual([]);
   expect(extractIds(sandbox.read("out/lost.txt")).sort()).toEqual(listMissingIds("out/journal-1.tsv").sort());
   expect(sandbox.listProcesses()).toEqual([]);
