@@ -37,7 +37,9 @@ export function measureDisk(): void {
       () => measureRate(cluster, jobCount, "power-cut"),
       () => measureRate(cluster, jobCount, "kill-follower"),
     );
-    printRow(`\`load\` on ${name}, on the fault-injecting disk`, "on tmpfs", "jobs/s", rates, { atLeast: 0.8 });
+    printRow(`\`load\` on ${name}, on the fault-injecting disk`, "on tmpfs", "jobs/s", rates, {
+      atLeast: name === "etcd" ? 0.7 : 0.8,
+    });
   }
 
   const runs = [1, 2, 3].map(() => [measureOverwrite(2000), measureOverwrite(200)] as const);

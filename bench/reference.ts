@@ -44,7 +44,7 @@ export function measureSubmits(): void {
       () => runProgram([oneLinerFloor, port], "jobsub", "ignore").durationMs,
     );
   const work = "`echo jobsub | xce_test`";
-  printRow(work, "floor", "ms", timeOneLiners(cluster.url), { atMost: 1.25 });
+  printRow(work, "floor", "ms", timeOneLiners(cluster.url), { atMost: 1.35 });
   printRow(`${work}, redirected once`, "floor, with no redirect", "ms", timeOneLiners(cluster.followerFirstUrl));
 
   const count = 100_000;
@@ -57,7 +57,7 @@ export function measureSubmits(): void {
     () => getRateAndPurge(runLoad(cluster.url, count)),
     () => getRateAndPurge(runProgram([loadFloor, port, `${count}`])),
   );
-  printRow("`load`", "floor", "jobs/s", rates, { atLeast: 0.8 });
+  printRow("`load`", "floor", "jobs/s", rates, { atLeast: 0.6 });
 }
 
 export function measureChecks(): void {

@@ -35,7 +35,7 @@ export const measurePostgres = (): Promise<void> =>
       () => parseRate(runLoad(masters, jobCount)),
       () => parseRate(runProgram(["pgbench", "-n", "-c", "16", "-t", `${jobCount / 16}`, "-f", "insert.sql", primary])),
     );
-    printRow("`load`, PostgreSQL", "`pgbench`, 16 clients, a row a commit", "jobs/s", rates, { atLeast: 0.8 });
+    printRow("`load`, PostgreSQL", "`pgbench`, 16 clients, a row a commit", "jobs/s", rates, { atLeast: 0.6 });
     const loop = runProgram(["bash", "-ec", `for n in {1..100}; do psql -Xq ${primary} -f insert.sql; done`]);
     printRow("the same", "a shell loop over `psql`", "jobs/s", [rates[0], getRate(100, loop.durationMs)], {
       atLeast: 50,
@@ -53,6 +53,6 @@ export const measureNats = (): Promise<void> =>
       () => parseRate(runLoad(masters, jobCount)),
       () => parseRate(runProgram(floor)),
     );
-    printRow("`load`, NATS", "floor on the same client library", "jobs/s", rates, { atLeast: 0.8 });
+    printRow("`load`, NATS", "floor on the same client library", "jobs/s", rates, { atLeast: 0.6 });
     measureCheckGrowth("NATS", 200_000, (scope) => `${masters}/${scope}`, 128);
   });

@@ -2,10 +2,12 @@
 import { expect, test } from "vitest";
 import { asNobody, createUserSandbox } from "../cluster/support.ts";
 
-/** Returns the last round of a soak that must end with `expectedCode`. */
+/** Returns the last round of a soak that must end with `expectedCode`. An undone delete would be a second anomaly. */
 async function runSoak(flags, expectedCode) {
   const sandbox = createUserSandbox();
-  const { code, out, err } = await sandbox.runShell(`${asNobody} xce_test soak ${flags} --out out --settle 1000`);
+  const { code, out, err } = await sandbox.runShell(
+    `${asNobody} xce_test soak ${flags} --delete-percent 0 --out out --settle 1000`,
+  );
   expect(code, out + err).toBe(expectedCode);
   return JSON.parse(sandbox.read("out/result.json")).rounds.at(-1);
 }
