@@ -8,7 +8,7 @@ const runBenchScript = (name, ...args) =>
 test("npm run verdicts gets the right verdict for each defect and for the correct cluster", async () => {
   const result = await runBenchScript("verdicts", "--runs", 1);
   expect(result.code, result.err).toBe(0);
-  expect(result.out.match(/\| 1 of 1 \|$/gm)).toHaveLength(13);
+  expect(result.out.match(/\| 1 of 1 \|$/gm)).toHaveLength(14);
 });
 
 // The other systems' own test files each run one of their rows.
