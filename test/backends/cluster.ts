@@ -33,7 +33,8 @@ export function useCluster(definition) {
     },
     /** Opens a client in this process, on the scope and with the variables of `sandbox`. */
     async openClient({ env }) {
-      for (const [name, value] of Object.entries(env)) if (!/^(XCE_|HOME$|TMPDIR$)/.test(name)) vi.stubEnv(name, value);
+      for (const [name, value] of Object.entries(env))
+        if (!/^(XCE_(?!SCOPE$)|HOME$|TMPDIR$)/.test(name)) vi.stubEnv(name, value);
       const client = await Client.open(parseUrl(env.XCE_MASTERS), 30_000);
       onTestFinished(() => {
         client.close();
