@@ -197,7 +197,8 @@ export function describeStep(step: Step, subject = ""): string {
   if (!isActionStep(step)) {
     const { wait, ms, count } = step;
     if (wait === "time") return `Wait ${ms} ms`;
-    if (wait === "idle" && count) return `Stop the load, and then submit exactly ${count} more jobs`;
+    if (wait === "idle" && count)
+      return `Stop the load, and then submit exactly ${count} more job${count > 1 ? "s" : ""}`;
     const text = count ? `Wait for ${count} more jobs to be acknowledged` : waitTexts[wait];
     return ms === undefined ? text : `${text}, for at most ${ms} ms`;
   }

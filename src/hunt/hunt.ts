@@ -103,7 +103,10 @@ export async function hunt(options: HuntOptions = {}): Promise<HuntResult> {
   const output = OutputDirectory.create(options.out);
   const workDirectory = join(output.path, "work");
   const writer = new ConsoleWriter();
-  const list = new FindingList(output.path, (finding) => writer.writeLines(formatHuntFinding(finding, output.path)));
+  const list = new FindingList(output.path, (finding) => {
+    // A sighting that the end of the hunt left unshrunk is long, so it is only listed in the summary.
+    if (finding.replayCount > 0) writer.writeLines(formatHuntFinding(finding, output.path));
+  });
   const search = new Search(
     { ...searchOptions, signal: controller.signal },
     new TrialRunner(workDirectory, parallelCount),

@@ -79,9 +79,9 @@ function listCandidates(scenario: Scenario, nodeCounts: number[]): Candidate[] {
     ...(hasOption(({ maxPayloadBytes = 0 }) => maxPayloadBytes > 32)
       ? [["payloads", withOptions({ maxPayloadBytes: 32 })] as Candidate]
       : []),
-    // Without its final start, a round ends with the same start, so that step is removed without a run.
+    // Two steps stay: the final start, which a round does anyway, and the wait that gives a crash time to happen.
     ...otherSteps
-      .filter((step) => !isActionStep(step) || step.target !== "all")
+      .filter((step) => (isActionStep(step) ? step.target !== "all" : step.wait !== "effect"))
       .map((step): Candidate => [step, replaceStep(step)]),
   ];
 }
@@ -103,18 +103,19 @@ export async function shrinkScenario(
 ): Promise<Scenario> {
   const rejected = new Set<unknown>();
   let scenario = original;
-  let reviewedActionCount = listActions(original.rounds).length;
+  let reviewedScenario = original;
   while (!isOver()) {
     const batch = listCandidates(scenario, nodeCounts)
       .filter(([identity]) => !rejected.has(identity))
       .slice(0, batchSize)
       .map(([identity, candidate]): Candidate => [identity, normalize(candidate)]);
     if (batch.length === 0) {
-      // An action that seemed necessary may have been so only for another that has since been removed.
+      // An action or a variant may have seemed necessary only because of a step that has since been removed, or by chance.
+      if (scenario === reviewedScenario) break;
+      reviewedScenario = scenario;
       const actions = listActions(scenario.rounds);
-      if (actions.length === reviewedActionCount || actions.length < 2) break;
-      reviewedActionCount = actions.length;
-      for (const action of actions) rejected.delete(action);
+      for (const action of actions.length > 1 ? actions : []) rejected.delete(action);
+      for (const name of scenario.variants) rejected.delete(`variant ${name}`);
     }
     const outcomes = await Promise.all(batch.map(([, candidate]) => hasFinding(candidate)));
     for (const [index, [identity]] of batch.entries()) if (!outcomes[index]) rejected.add(identity);

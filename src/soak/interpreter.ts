@@ -68,9 +68,11 @@ export class Interpreter {
   }
 
   revertAll(): Promise<void> {
-    return this.injector.revertAll(({ kind, nodes }) => {
+    return this.injector.revertAll(({ kind, nodes, action }) => {
       const rule = Object.values(actionRules).find(({ reverts }) => reverts === kind);
-      if (rule && nodes.length > 0) this.writeSentence(rule.text.replace("%", formatNodes(nodes)));
+      if (kind === "armed" && action?.type === "crash-point")
+        this.writeSentence("Disarm the crash, and start any node that it stopped");
+      else if (rule && nodes.length > 0) this.writeSentence(rule.text.replace("%", formatNodes(nodes)));
       if (kind === "stop") this.sites.setTrigger(nodes, "recovery").catch(() => {});
     });
   }
