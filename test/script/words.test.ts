@@ -72,7 +72,8 @@ test.for([
   ["expect-job", ["expect-jobs", "expect-job"]],
   ["help jobp", ["jobpurge "]],
   ["set t", ["timeout "]],
-  ["expect-acked --s", ["--settle ", "--strict "]],
+  ["expect-acked --se", ["--settle "]],
+  ["expect-acked --s", ["--strict", "--settle"]],
   ["echo $jobi", ["$jobid"]],
 ])("%s completes to %j", ([line, choices]) => {
   expect(completeLine(line)[0]).toEqual(choices);
