@@ -124,7 +124,9 @@ export class Search {
 
   async #runWorker(space: SearchSpace): Promise<void> {
     const { basePlan, keepGoing } = this.#options;
-    while (!this.#signal.aborted && getActiveMs() < this.deadline && !this.#findings.isFull) {
+    // One plan runs even if the start of the cluster has used up the whole duration.
+    const hasTime = (): boolean => this.#scenarioCount === 0 || getActiveMs() < this.deadline;
+    while (!this.#signal.aborted && hasTime() && !this.#findings.isFull) {
       const isExclusive = this.#pendingCount > 0 && (!keepGoing || this.#runner.limit.concurrency === 1);
       if (isExclusive || this.#pendingCount >= maxPendingCount) {
         await sleep(100);
