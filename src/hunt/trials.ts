@@ -6,6 +6,7 @@ import pLimit, { type LimitFunction } from "p-limit";
 import { isFinding, type Verdict, verdicts } from "../checker/verdict.ts";
 import { createChildError, requestExit, startSelf, waitForResult } from "../cluster/child.ts";
 import { getErrorMessage } from "../platform/status.ts";
+import { findDecidingRound } from "../report/cause.ts";
 import { readResult } from "../report/read.ts";
 import type { RoundResult, RunResult } from "../report/result.ts";
 import type { TimedEvent } from "../soak/events.ts";
@@ -73,7 +74,7 @@ export class TrialRunner {
 function readOutcome(runDirectory: string, verdict?: Verdict): Partial<Trial> {
   try {
     const result = readResult(runDirectory);
-    const round = result.rounds.find((candidate) => candidate.verdict === verdict);
+    const round = verdict && findDecidingRound(result);
     const kind = round?.anomalies[0]?.kind ?? (round?.exitedNodes ? "exit" : "liveness");
     return { verdict, reason: result.reason, kind: verdict && isFinding(verdict) ? kind : undefined, round, result };
   } catch (error) {

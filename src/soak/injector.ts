@@ -1,6 +1,6 @@
 /** Injects a round's actions, records each before it happens, and reverts whatever is left in place. */
 
-import type { ClusterNode, FaultAction, FaultEffect } from "../cluster/cluster.ts";
+import { type ClusterNode, type FaultAction, type FaultEffect, getNodeNumbers } from "../cluster/cluster.ts";
 import { parseControlWord } from "../cluster/control.ts";
 import { runOnNodes } from "../cluster/control-action.ts";
 import { type ActiveFault, RoundState } from "../faults/state.ts";
@@ -40,8 +40,6 @@ let lastInjectionId = 0;
 
 export const createInjectionId = (): number => ++lastInjectionId;
 
-const getNumbers = (nodes: ClusterNode[]): number[] => nodes.map(({ number }) => number);
-
 export class Injector {
   readonly state: RoundState<Injection>;
   readonly #context: RunContext;
@@ -54,7 +52,7 @@ export class Injector {
   constructor(context: RunContext, faultName: string) {
     this.#context = context;
     this.#faultName = faultName;
-    this.state = new RoundState(getNumbers(context.nodeTable.getNodes()));
+    this.state = new RoundState(getNodeNumbers({ nodes: context.nodeTable.getNodes() }));
   }
 
   /** A node that is restarted before a slow injection returns may have its role back, so polls meanwhile are kept. */
@@ -125,7 +123,7 @@ export class Injector {
   async #inject({ kind, targets, action, revertAction, inject, revert }: InjectionRequest): Promise<Injection> {
     const { output, cluster, signal } = this.#context;
     const id = createInjectionId();
-    const nodes = getNumbers(targets);
+    const nodes = getNodeNumbers({ nodes: targets });
     signal.throwIfAborted();
     if (this.#isClosed) throw new Error("the round has ended");
     const injection: Injection = {
@@ -146,7 +144,7 @@ export class Injector {
       type: "action",
       id,
       action: action?.type ?? "custom",
-      nodes: getNumbers(action?.nodes ?? targets),
+      nodes: getNodeNumbers(action ?? { nodes: targets }),
     });
     this.state.addFault(injection);
     injection.scene.takeover = this.getTakeover(injection);
@@ -213,7 +211,8 @@ export class Injector {
     if (kind === "armed" && action?.type === "crash-point") await this.disarmCrashPoint(injection);
     // The counter of dropped packets is removed with its filter.
     if (effect.droppedPacketCount !== undefined) await this.waitForEffect(injection, 0).catch(() => {});
-    const nodes = injection.kind === "stop" ? (numbers ?? injection.nodes) : getNumbers(injection.targets);
+    const nodes =
+      injection.kind === "stop" ? (numbers ?? injection.nodes) : getNodeNumbers({ nodes: injection.targets });
     injection.nodes = injection.nodes.filter((node) => !nodes.includes(node));
     injection.isFinished = injection.nodes.length === 0;
     this.#pendingCall = injection.revert(injection.targets.filter(({ number }) => nodes.includes(number)));
@@ -244,7 +243,7 @@ export class Injector {
   }
 
   #formatLabel({ action, targets }: Injection): string {
-    return `${action?.type ?? this.#faultName} on node ${getNumbers(action?.nodes ?? targets).join(", ")}`;
+    return `${action?.type ?? this.#faultName} on node ${getNodeNumbers(action ?? { nodes: targets }).join(", ")}`;
   }
 
   #formatCleanupCommand(): string {
