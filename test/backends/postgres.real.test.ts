@@ -34,8 +34,10 @@ describe("a primary and two standbys", () => {
   beforeAll(() => {
     const kill = system.cluster.kill.bind(system.cluster);
     system.cluster.kill = async (number, signal) => {
+      // `start` calls this too, for a node that is dead already, while the standbys may be starting.
+      const isLivePrimary = number === primary && (await runOnPrimary("SELECT 1").then(Boolean, () => false));
       await kill(number, signal);
-      if (number !== primary) return;
+      if (!isLivePrimary) return;
       const sql = "SELECT pg_last_wal_receive_lsn() - '0/0'";
       const positions = await Promise.all(
         listStandbys().map((standby) => runSql(system, standby, sql).then(Number, () => 0)),

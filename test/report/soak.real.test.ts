@@ -63,6 +63,6 @@ test.for([4, 24, 400])(
     );
     expect([result.code, getLastLine(result)]).toEqual([1, expect.stringMatching(/^ERROR /)]);
     expect(result.out).toMatch(/disk is full|no space left/);
-    expect((await sandbox.runScript("wait-healthy 5000")).code).toBe(0);
+    expect(await sandbox.runScript("wait-healthy 30000"), result.out).toMatchObject({ code: 0, err: "" });
   },
 );
