@@ -8,7 +8,7 @@ import { type ActionStep, actionRules, describeStep, isActionStep, isWorkerStep,
 import { Failure, getStatus, Status } from "../platform/status.ts";
 import { rejectOnAbort, waitUntil } from "../platform/wait.ts";
 import { formatNodes } from "../report/format.ts";
-import { listNodes, type RunContext } from "./context.ts";
+import { listNodes, type RunContext, waitUntilHealthy } from "./context.ts";
 import type { Fault } from "./custom-fault.ts";
 import { ignoreUnavailable, verifyDown, verifyStopped } from "./effects.ts";
 import { type Injection, Injector } from "./injector.ts";
@@ -84,8 +84,14 @@ export class Interpreter {
   /** A fault on a degraded cluster could take away its quorum, and make the soak the cause of the outage. */
   async #assertHealthy(): Promise<ClusterNode[]> {
     const { context } = this;
-    const nodes = await listNodes(context);
-    const degraded = nodes.find(({ role }) => role === "down" || role === "starting");
+    const isDegraded = ({ role }: ClusterNode): boolean => role === "down" || role === "starting";
+    let nodes = await listNodes(context);
+    // On a busy machine, a healthy node can miss one poll, and a cluster can hold an election with no fault.
+    if (nodes.some(isDegraded) || !nodes.some(({ role }) => role === "primary")) {
+      await waitUntilHealthy(context, context.electTimeoutMs / 4).catch(ignoreUnavailable);
+      nodes = await listNodes(context);
+    }
+    const degraded = nodes.find(isDegraded);
     if (degraded)
       throw new Failure(Status.unavailable, `node ${degraded.number} is ${degraded.role}, so nothing was injected`);
     const primary = nodes.find(({ role }) => role === "primary");

@@ -142,13 +142,21 @@ async function waitForDamagedNode(waitContext: WaitContext, damage: Injection, m
 }
 
 const waitForHealth: Wait = async (waitContext, { ms }) => {
-  const { context, injector } = waitContext;
+  const { context, injector, workload } = waitContext;
+  const { electTimeoutMs, options, signal } = context;
   const [damage] = injector.state.listFaults("damage");
   if (damage) return waitForDamagedNode(waitContext, damage, ms);
-  await waitUntilHealthy(context, ms, context.options.rejoinSettle).catch((error) => {
-    if (getStatus(error) !== Status.unavailable || context.signal.aborted) throw error;
-    if (ms === undefined) throw new Failure(Status.liveness, `a node did not rejoin: ${getErrorMessage(error)}`);
-  });
+  const findFailure = (timeoutMs: number): Promise<unknown> =>
+    waitUntilHealthy(context, timeoutMs, options.rejoinSettle).catch((error) => {
+      if (getStatus(error) !== Status.unavailable || signal.aborted) throw error;
+      return error;
+    });
+  if (!(await findFailure(ms ?? electTimeoutMs / 4)) || ms !== undefined) return;
+  // A correct node may be unable to catch up while the load keeps the machine busy, so it is judged without the load.
+  await workload.waitUntilIdle();
+  const failure = await findFailure(electTimeoutMs);
+  if (failure) throw new Failure(Status.liveness, `a node did not rejoin: ${getErrorMessage(failure)}`);
+  await workload.waitForJobs(signal, 1);
 };
 
 const waits: Record<WaitStep["wait"], Wait> = {

@@ -115,7 +115,8 @@ export async function runLoad(client: Client, journal: JournalWriter, options: L
     // Timers fire late, so up to 10 ms is made up. An outage is not made up, which would be a burst above the rate.
     const slotAt = Math.max(nextSlotAt, getActiveMs() - 10);
     nextSlotAt = slotAt + 1000 / perSecond;
-    while (shouldContinue() && slotAt - getActiveMs() > 0.5) await sleep(Math.min(slotAt - getActiveMs(), 50));
+    for (let delayMs = slotAt - getActiveMs(); delayMs > 0.5 && shouldContinue(); delayMs = slotAt - getActiveMs())
+      await sleep(Math.min(delayMs, 50));
   }
 
   function scheduleFlush(): void {

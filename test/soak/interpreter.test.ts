@@ -66,6 +66,17 @@ test("a node that does not rejoin ends a rolling restart, and has its damaged fi
   expect(events).toContainEqual({ type: "note", text: expect.stringContaining("the file was restored") });
 });
 
+test("a node that catches up only without the load has rejoined, and the load then continues", async () => {
+  const steps = [{ action: "kill", target: "follower" }, { action: "start" }, { wait: "health" }];
+  const round = createRound({ name: "own", steps }, seed);
+  expect(await simulateRound(round, { lagsUnderLoad: true })).toMatchObject({ isLoaded: true, isRestored: true });
+});
+
+test("a node that misses one poll before the first step does not cancel the round, unlike one that stays down", async () => {
+  expect((await runFault("restart-primary", { missedPollCount: 1 })).calls).toBe("terminate 2");
+  await expect(runFault("restart-primary", { missedPollCount: Infinity })).rejects.toThrow("nothing was injected");
+});
+
 test("a node whose shutdown hangs under another fault is killed", async () => {
   const { calls, isRestored } = await runFault("isolate-follower+restart-primary", { ignoresSigterm: true });
   expect([calls, isRestored]).toEqual(["isolate 1, terminate 2, kill 2", true]);

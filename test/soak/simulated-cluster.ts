@@ -22,12 +22,20 @@ const validStates = {
  */
 export async function simulateRound(
   round,
-  { nodeCount = 3, effect = {}, isHealthy = true, ignoresSigterm = false } = {},
+  {
+    nodeCount = 3,
+    effect = {},
+    isHealthy = true,
+    ignoresSigterm = false,
+    lagsUnderLoad = false,
+    missedPollCount = 0,
+  } = {},
 ) {
   const numbers = Array.from({ length: nodeCount }, (_, index) => index + 1);
   const states = new Map(numbers.map((number) => [number, "running"]));
   const [isolated, calls, events, crashes] = [new Set(), [], [], new Map()];
   let primary = Math.min(2, nodeCount);
+  let isLoaded = true;
   const canServe = (number) => states.get(number) === "running" && !isolated.has(number);
   const listMembers = () => {
     if (!canServe(primary)) primary = numbers.find(canServe) ?? primary;
@@ -77,9 +85,14 @@ export async function simulateRound(
   };
   const scope = {
     url: { system: { needsMajority: true } },
-    run: async () => ({ status: 0, result: { members: listMembers() } }),
+    async run() {
+      const members = listMembers();
+      if (missedPollCount-- > 0) members[0].role = "down";
+      return { status: 0, result: { members } };
+    },
     async runWait(formatLine) {
-      if (!isHealthy && formatLine(1).startsWith("wait-healthy")) throw new Failure(Status.unavailable, "no answer");
+      if ((!isHealthy || (lagsUnderLoad && isLoaded)) && formatLine(1).startsWith("wait-healthy"))
+        throw new Failure(Status.unavailable, "no answer");
     },
   };
   const context = {
@@ -95,11 +108,20 @@ export async function simulateRound(
     electTimeoutMs: 20,
   };
   context.nodeTable.update(listMembers());
-  const workload = { async beginSteps() {}, async endSteps() {}, async waitForJobs() {}, async waitUntilIdle() {} };
+  const workload = {
+    async beginSteps() {},
+    async endSteps() {},
+    async waitForJobs() {
+      isLoaded = true;
+    },
+    async waitUntilIdle() {
+      isLoaded = false;
+    },
+  };
   const steps = round.steps.map((step) => (step.wait === "time" ? { ...step, ms: 0 } : step));
   const interpreter = new Interpreter(context, { ...round, steps }, workload);
   await interpreter.runSteps();
   const stepCalls = calls.join(", ");
   await interpreter.revertAll();
-  return { calls: stepCalls, events, isRestored: numbers.every(canServe) };
+  return { calls: stepCalls, events, isLoaded, isRestored: numbers.every(canServe) };
 }
