@@ -8,6 +8,8 @@ requires:
   etcd: apt install etcd-server
 path: /usr/lib/postgresql/*/bin:/usr/pgsql-*/bin
 user: postgres
+# Each standby starts with a copy of the primary, which can take over a minute when several clusters share the cores.
+startTimeout: 120000
 settings:
   # The programs. initdb and PostgreSQL's other tools are taken from the directory of POSTGRES.
   POSTGRES: postgres
