@@ -197,7 +197,9 @@ export class Client {
 
   /** A silent node is listed as down. The default timeout is at least 3 s, so that there is time to detect one. */
   listMembers(timeoutMs = Math.max(this.timeoutMs, 3000)): Promise<Member[]> {
-    const options = { timeoutMs, isSingleAttempt: false };
+    // An adapter's call may hang in its client library, and must not use up the whole of a long wait.
+    const retryAfterMs = this.backend.retryAfterMs && this.timeoutMs;
+    const options = { timeoutMs, retryAfterMs, isSingleAttempt: false };
     return this.callMember("the cluster", (_, context) => this.backend.listMembers(context), options);
   }
 

@@ -114,6 +114,12 @@ test("an adapter that hangs gives unknown, and is killed with its children", asy
   await expect.poll(sandbox.listProcesses).toEqual([]);
 });
 
+test("a members call that hangs is repeated within a wait for health", async () => {
+  const members = `() => (globalThis.wasCalled ? [{ address: "a:1", role: "primary" }] : new Promise(() => (globalThis.wasCalled = true)))`;
+  const sandbox = createServedAdapter(`members: ${members},`);
+  expect(await sandbox.runScript("wait-healthy 20000", "--timeout", 500)).toMatchObject({ code: 0, err: "" });
+});
+
 const loadWithDeletes = (sandbox) => sandbox.run(["load", "--journal", "j", "--count", 20, "--delete-percent", 50]);
 
 test.for([
