@@ -126,8 +126,17 @@ const diskFaults = {
     ],
   },
   "lagging-power-cut": {
-    description: "A follower is isolated for 3 s, and then the primary loses power",
-    steps: [{ action: "isolate", target: "follower" }, ...holdPartition, { action: "power-cut", target: "primary" }],
+    description: "A follower is isolated for 3 s, the primary loses power, and these two then form the quorum",
+    steps: [
+      { action: "isolate", target: "follower", as: "lagging" },
+      ...holdPartition,
+      { action: "power-cut", target: "primary", as: "restarted" },
+      // A follower that has every job would otherwise often win the election, and hide what the primary lost.
+      { action: "isolate", target: "follower" },
+      { action: "heal", target: "lagging" },
+      { action: "start", target: "restarted" },
+      { wait: "jobs", ms: 15_000 },
+    ],
   },
   "recovery-crash": {
     description: "A node is down while jobs arrive, and crashes at a disk operation while it recovers or catches up",

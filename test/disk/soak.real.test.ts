@@ -72,7 +72,7 @@ describe("a server with a planted bug", () => {
 
   test.each([
     ["memory-only-primary", "crash-restart-primary", 3, "DATA LOSS"],
-    ["recover-from-last-follower", "lagging-power-cut", 3, "DATA LOSS"],
+    ["recover-from-first-follower", "lagging-power-cut", 3, "DATA LOSS"],
     ["serve-before-recovery", "wipe-primary", 3, "DATA LOSS"],
     ["resume-from-last-sent", "wipe-follower", 3, "INCONSISTENT"],
     ["rewrite-on-recovery", "recovery-crash", 1, "DATA LOSS"],

@@ -29,7 +29,7 @@ test.for([
   ["torn-write", "power-cut 123"],
   ["fsync-error", "fsync-error 2, power-cut 123"],
   ["disk-full", "disk-full 2, revert disk-full 2, kill 123"],
-  ["lagging-power-cut", "isolate 1, power-cut 2"],
+  ["lagging-power-cut", "isolate 1, power-cut 2, isolate 3, revert isolate 1, revert power-cut 2"],
   ["recovery-crash", "kill 1, crash-point 1, revert kill 1, revert crash-point 1"],
   ["flip-bit", "kill 1, corrupt-file 1, revert kill 1"],
   ["wipe-primary", "kill 2, wipe 2, revert kill 2"],

@@ -45,7 +45,7 @@ export function appendEntries(list) {
     (BUG === "memory-only-primary" && NODE === "1") || (BUG === "delete-not-logged" && op === "delete");
   const text = formatLog(list.filter((entry) => !isOmitted(entry)));
   callOrExit("ignore-write-error", () => fs.writeFileSync(logDescriptor, text));
-  const isSynced = BUG !== "no-sync" && BUG !== "recover-from-last-follower";
+  const isSynced = BUG !== "no-sync" && BUG !== "recover-from-first-follower";
   if (isSynced) callOrExit("ignore-sync-error", () => fs.fdatasyncSync(logDescriptor));
   entries.push(...list);
 }

@@ -45,9 +45,9 @@ const sentCounts = new Map();
 
 /** Stores what a peer's message has that this node lacks, and returns the message with what the peer lacks. */
 function exchangeEntries({ host, nextIndex, entries: peerEntries }) {
-  if (BUG === "recover-from-last-follower" && awaitedPeers.size > 1) awaitedPeers.delete(host);
   if (!isPrimary || awaitedPeers.has(host)) storeEntries(peerEntries);
   if (getNextIndex() >= nextIndex) awaitedPeers.delete(host);
+  if (BUG === "recover-from-first-follower" && !awaitedPeers.has(host)) awaitedPeers.clear();
   const start = isPrimary && BUG === "resume-from-last-sent" ? (sentCounts.get(host) ?? 0) : nextIndex;
   const page = takePage(entries, start);
   sentCounts.set(host, start + page.length);
