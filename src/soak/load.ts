@@ -12,6 +12,7 @@ import { checkJobs } from "./checks.ts";
 import { abortOnNodeExit, type RunContext, waitForPrimary, waitUntilHealthy } from "./context.ts";
 import { ignoreUnavailable } from "./effects.ts";
 import { FailoverMeter } from "./failover.ts";
+import { repeatWhileOverloaded } from "./overload.ts";
 import type { Phases } from "./phases.ts";
 import { deriveSeed, type PlannedRound, type PlanOptions } from "./plan.ts";
 import type { Workload } from "./workload.ts";
@@ -145,7 +146,7 @@ export class LoadWorkload implements Workload {
     // An acknowledgement shows that a primary serves, so the cluster is asked only when none comes at once.
     const waitForService = async (signal: AbortSignal): Promise<void> => {
       if (!(await waitUntil(() => statistics.update().lastAckAt > revertedAt, 30)))
-        await waitForPrimary(context, electTimeoutMs, signal);
+        await repeatWhileOverloaded(context, () => waitForPrimary(context, electTimeoutMs, signal));
     };
     if (!(await phases.runRecovery("recover", () => abortOnNodeExit(context, waitForService)))) return;
 

@@ -7,6 +7,7 @@ import { listNodes, monitorRoles, type RunContext, waitUntilHealthy } from "./co
 import { checkHealth } from "./health.ts";
 import { Interpreter } from "./interpreter.ts";
 import { LoadWorkload } from "./load.ts";
+import { repeatWhileOverloaded } from "./overload.ts";
 import { createFailedOutcome, Phases } from "./phases.ts";
 import type { PlannedRound } from "./plan.ts";
 import { QueueWorkload } from "./queue.ts";
@@ -49,7 +50,8 @@ async function runPhases(
 }
 
 async function waitForRejoin(context: RunContext): Promise<void> {
-  await waitUntilHealthy(context, context.electTimeoutMs, context.options.rejoinSettle);
+  const { electTimeoutMs, options } = context;
+  await repeatWhileOverloaded(context, () => waitUntilHealthy(context, electTimeoutMs, options.rejoinSettle));
   // This only records the final roles.
   await listNodes(context, true).catch(() => {});
 }

@@ -12,6 +12,7 @@ import {
   waitForPausedTakeover,
 } from "./effects.ts";
 import type { Injection, Injector } from "./injector.ts";
+import { repeatWhileOverloaded } from "./overload.ts";
 import type { SiteRecorder } from "./sites.ts";
 import type { Workload } from "./workload.ts";
 
@@ -146,16 +147,19 @@ const waitForHealth: Wait = async (waitContext, { ms }) => {
   const { electTimeoutMs, options, signal } = context;
   const [damage] = injector.state.listFaults("damage");
   if (damage) return waitForDamagedNode(waitContext, damage, ms);
-  const findFailure = (timeoutMs: number): Promise<unknown> =>
-    waitUntilHealthy(context, timeoutMs, options.rejoinSettle).catch((error) => {
-      if (getStatus(error) !== Status.unavailable || signal.aborted) throw error;
-      return error;
-    });
-  if (!(await findFailure(ms ?? electTimeoutMs / 4)) || ms !== undefined) return;
+  const wait = (timeoutMs = electTimeoutMs): Promise<void> =>
+    waitUntilHealthy(context, timeoutMs, options.rejoinSettle);
+  function getTimeoutMessage(error: unknown): string {
+    if (getStatus(error) !== Status.unavailable || signal.aborted) throw error;
+    return getErrorMessage(error);
+  }
+  const timeoutMessage = await wait(ms ?? electTimeoutMs / 4).catch(getTimeoutMessage);
+  if (!timeoutMessage || ms !== undefined) return;
   // A correct node may be unable to catch up while the load keeps the machine busy, so it is judged without the load.
   await workload.waitUntilIdle();
-  const failure = await findFailure(electTimeoutMs);
-  if (failure) throw new Failure(Status.liveness, `a node did not rejoin: ${getErrorMessage(failure)}`);
+  await repeatWhileOverloaded(context, wait).catch((error) => {
+    throw new Failure(Status.liveness, `a node did not rejoin: ${getTimeoutMessage(error)}`);
+  });
   await workload.waitForJobs(signal, 1);
 };
 

@@ -98,7 +98,7 @@ export async function simulateRound(
   const context = {
     cluster,
     scope,
-    plan: { actionTypes: [] },
+    plan: { actionTypes: [], rounds: [round] },
     options: { rejoinSettle: 0 },
     customFaults: [],
     output: { path: "out", writeEvent: (event) => events.push(event), writeTranscript() {}, throwIfFailed() {} },
