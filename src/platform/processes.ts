@@ -34,7 +34,8 @@ export function inspectProcess(pid: number): ProcessInfo | undefined {
   const end = stat.lastIndexOf(")");
   const fields = stat.slice(end + 2).split(" ");
   // A zombie counts as running while it has other threads (field 20), since those still hold its sockets and locks.
-  if (fields[0] === "Z" && Number(fields[17]) <= 1) return undefined;
+  // The state X follows Z for the moment in which the parent reaps the process.
+  if (fields[0] === "X" || (fields[0] === "Z" && Number(fields[17]) <= 1)) return undefined;
   return {
     pid,
     parentPid: Number(fields[1]),
