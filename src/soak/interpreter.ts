@@ -8,7 +8,7 @@ import { type ActionStep, actionRules, describeStep, isActionStep, isWorkerStep,
 import { Failure, getStatus, Status } from "../platform/status.ts";
 import { rejectOnAbort, waitUntil } from "../platform/wait.ts";
 import { formatNodes } from "../report/format.ts";
-import { listNodes, type RunContext, waitUntilHealthy } from "./context.ts";
+import { listNodes, type RunContext } from "./context.ts";
 import type { Fault } from "./custom-fault.ts";
 import { ignoreUnavailable, verifyDown, verifyStopped } from "./effects.ts";
 import { type Injection, Injector } from "./injector.ts";
@@ -85,10 +85,12 @@ export class Interpreter {
   async #assertHealthy(): Promise<ClusterNode[]> {
     const { context } = this;
     const isDegraded = ({ role }: ClusterNode): boolean => role === "down" || role === "starting";
-    let nodes = await listNodes(context);
+    let nodes = (await listNodes(context).catch(ignoreUnavailable)) ?? [];
     // On a busy machine, a healthy node can miss one poll, and a cluster can hold an election with no fault.
     if (nodes.some(isDegraded) || !nodes.some(({ role }) => role === "primary")) {
-      await waitUntilHealthy(context, context.electTimeoutMs / 4).catch(ignoreUnavailable);
+      await runWait(this, { wait: "health" }).catch((error) => {
+        if (getStatus(error) !== Status.liveness) throw error;
+      });
       nodes = await listNodes(context);
     }
     const degraded = nodes.find(isDegraded);
