@@ -1,6 +1,6 @@
 /** The order in which a plan's rounds run. A crash point without a site becomes a round for each site that is found. */
 
-import { findCrashStep, isWorkerStep } from "../faults/step.ts";
+import { findCrashStep, isActionStep, isWorkerStep, type Step } from "../faults/step.ts";
 import { getActiveMs } from "../platform/clock.ts";
 import { createUsageError } from "../platform/status.ts";
 import { filterEvents, type TimedEvent } from "./events.ts";
@@ -59,6 +59,13 @@ function selectSites(round: PlannedRound, events: TimedEvent[]): string[] {
   return sites.sort((a, b) => getRank(a) - getRank(b)).slice(0, maxCount);
 }
 
+/** A server may not repeat rare work at once. For 30 s after it has sent a snapshot, etcd sends a lagging node its log. */
+const coolDownSteps: Step[] = [{ wait: "idle" }, { wait: "time", ms: 30_000 }, { wait: "jobs" }];
+
+const wasRecoverySiteMissed = ({ steps }: PlannedRound, events: TimedEvent[]): boolean =>
+  steps.some((step) => isActionStep(step) && step.action === "start") &&
+  events.findLast(({ type }) => type === "round" || type === "skipped")?.type === "skipped";
+
 export class Schedule {
   /** The `getActiveMs()` at which `--duration` ends. */
   readonly deadline: number;
@@ -103,7 +110,13 @@ export class Schedule {
       const crashes = crashStep.crash ? [crashStep.crash] : (["kill", "power-cut"] as const);
       if (this.roundCount) this.roundCount += sites.length * crashes.length - Number(Boolean(crashStep.site));
       for (const site of sites) {
-        for (const crash of crashes) yield setCrashPoint(round, site, crash);
+        for (const crash of crashes) {
+          const crashRound = setCrashPoint(round, site, crash);
+          yield crashRound;
+          if (!round.isNamed || crashStep.site || !wasRecoverySiteMissed(round, events)) continue;
+          if (this.roundCount) this.roundCount++;
+          yield { ...crashRound, steps: [...coolDownSteps, ...crashRound.steps] };
+        }
         if (!hasTime()) break;
       }
     }

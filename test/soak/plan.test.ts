@@ -92,6 +92,22 @@ test("crash sites become two rounds each, in every pass, and no other round is d
   ]);
 });
 
+test.for([
+  ["recovery-crash", true, ["kill", "kill", "idle"]],
+  ["recovery-crash", false, ["kill", "kill"]],
+  ["crash-point", true, ["crash-point", "crash-point", "crash-point"]],
+])("when %s misses its site and is named (%s), the rounds start with %j", ([name, isNamed, expected]) => {
+  const events = [];
+  const schedule = new Schedule({ rounds: [{ ...createRound(findFault(name), 1), isNamed }], roundCount: 1 }, events);
+  const firstSteps = [];
+  for (let round = schedule.takeRound(); round; round = schedule.takeRound()) {
+    const sites = { type: "sites", trigger: "recovery", sites: ["write x"], isDiscovery: true };
+    events.push({ type: "round", round }, findCrashStep(round.steps).site ? { type: "skipped" } : sites);
+    firstSteps.push(round.steps[0].action ?? round.steps[0].wait);
+  }
+  expect([firstSteps, schedule.roundCount]).toEqual([expected, expected.length]);
+});
+
 test("the number of crash rounds is bounded, and a later pass takes other sites", () => {
   const sites = Array.from({ length: 1000 }, (_, index) => `write ${index}`);
   const labels = runSchedule(["crash-point"], sites, { roundCount: 2 });
