@@ -10,6 +10,8 @@ export interface Row {
   flags: string;
   /** An environment variable that holds the path of another release, and the setting that takes it. */
   release?: { variable: string; setting: string };
+  /** The value of `--crash-at`, which has spaces. */
+  site?: string;
 }
 
 const createRow = (cluster: string, faults: string, expected: Verdict, flags = ""): Row => ({
@@ -30,7 +32,7 @@ const compactionCrash = createRow(
 const syncedNats = "--nodes 1 --rounds 3 --payload-bytes 1000-3000 --set JETSTREAM=sync_interval:always";
 const oldNats = { variable: "XCE_TEST_NATS_2_10", setting: "NATS" };
 const newNats = { variable: "XCE_TEST_NEW_NATS", setting: "NATS" };
-const snapshotCrash = createRow("etcd", "recovery-crash", "LIVENESS", "--set SNAPSHOT_COUNT=100");
+const snapshotCrash = createRow("etcd", "recovery-crash", "LIVENESS", "--set SNAPSHOT_COUNT=100 --concurrency 64");
 /** The load outlasts the 5 s in which the stream's own directory can be lost, and fills a block every two seconds. */
 const newNatsBlocks =
   "--nodes 1 --rate 50 --jobs 350 --payload-bytes 100000 --delete-percent 0 --set JETSTREAM=sync_interval:always";
@@ -47,7 +49,7 @@ export const rows: Row[] = [
   createRow("etcd", "crash-point", "PASS", "--nodes 1"),
   createRow("etcd", "kill-primary,cold-restart,pause-primary,isolate-primary,power-cut", "PASS"),
   { ...snapshotCrash, release: { variable: "XCE_TEST_ETCD_3_4_7", setting: "ETCD" } },
-  { ...snapshotCrash, expected: "PASS" },
+  { ...snapshotCrash, expected: "PASS", site: "create etcd/member/snap/#-#.snap after rename #.snap.db" },
   compactionCrash,
   { ...compactionCrash, expected: "PASS", release: { variable: "XCE_TEST_NEW_ETCD", setting: "ETCD" } },
   { ...createRow("nats", "cold-restart", "INCONSISTENT", `${syncedNats} --set MAX_BYTES=120000`), release: newNats },
@@ -58,9 +60,9 @@ export const rows: Row[] = [
   createRow("nats", "cold-restart", "PASS"),
   createRow("nats", "isolate-primary", "INCONSISTENT", "--rounds 3"),
   createRow("nats", "kill-primary", "PASS"),
-  { ...createRow("nats", "lagging-power-cut", "DATA LOSS", "--rounds 3"), release: oldNats },
+  { ...createRow("nats", "lagging-power-cut", "DATA LOSS", "--rounds 3 --rate 100"), release: oldNats },
   {
-    ...createRow("nats", "lagging-power-cut", "PASS", "--rate 300 --set JETSTREAM=sync_interval:always"),
+    ...createRow("nats", "lagging-power-cut", "PASS", "--rate 100 --set JETSTREAM=sync_interval:always"),
     release: newNats,
   },
   createRow("nats", "truncate-file", "INCONSISTENT", `--rounds 5 ${largePayloads}`),

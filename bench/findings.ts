@@ -28,6 +28,7 @@ function getReleaseArgs({ release }: Row): string[] {
 async function runSoak(row: Row): Promise<RunResult | undefined> {
   const out = mkdtempSync(join(tmpdir(), "xce-finding-"));
   const args = [...formatArgs(row).split(" "), ...getReleaseArgs(row), "--settle", "2000", "--json", "--out", out];
+  if (row.site) args.push("--crash-at", row.site);
   // A built-in queue imports its client library from the current directory.
   const cwd = ["bullmq", "pg-boss", "rabbitmq"].includes(row.cluster)
     ? process.env.XCE_TEST_QUEUE_LIBRARIES
@@ -59,7 +60,7 @@ function formatCells(row: Row, runs: (RunResult | undefined)[]): string[] {
   const version = /\d+(\.\d+)+/.exec(results[0]?.cluster.version ?? "")?.[0] ?? "";
   return [
     `${results[0]?.cluster.system ?? row.cluster} ${version}`,
-    `\`${formatArgs(row)}\``,
+    `\`${formatArgs(row)}${row.site ? ` --crash-at '${row.site}'` : ""}\``,
     verdicts.map(([verdict, group]) => `${verdict}: ${group.length} of ${runs.length}`).join("; "),
     `${affected.join(", ") || 0} of ${formatRange(results.map(({ totals }) => totals.acked))}`,
     formatRange(findings.map(({ number }) => number)),
