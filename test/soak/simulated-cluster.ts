@@ -17,8 +17,8 @@ const validStates = {
 };
 
 /**
- * Node 2 is the first primary, and the first running node that is not isolated succeeds it. The driver throws when an
- * action meets a node in the wrong state. `calls` has the actions of the steps, without the round's final reverts.
+ * Node 2 is the first primary. While a majority runs and is not isolated, its first node succeeds it. The driver throws
+ * when an action meets a node in the wrong state. `calls` has the actions of the steps, without the final reverts.
  */
 export async function simulateRound(
   round,
@@ -38,7 +38,7 @@ export async function simulateRound(
   let isLoaded = true;
   const canServe = (number) => states.get(number) === "running" && !isolated.has(number);
   const listMembers = () => {
-    if (!canServe(primary)) primary = numbers.find(canServe) ?? primary;
+    if (!canServe(primary) && numbers.filter(canServe).length > nodeCount / 2) primary = numbers.find(canServe);
     const getRole = (number) =>
       states.get(number) !== "running" ? "down" : number === primary ? "primary" : "follower";
     return numbers.map((number) => ({ address: `h:${number}`, role: getRole(number) }));
