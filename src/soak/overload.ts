@@ -4,7 +4,7 @@ import { availableParallelism, loadavg } from "node:os";
 import { getStatus, Status } from "../platform/status.ts";
 import { NodeExitError, type RunContext } from "./context.ts";
 
-/** A soak alone stays below this load average for each core. */
+/** Above this load average for each core, a server takes several times as long to recover. */
 const maxLoadPerCore = 3;
 const maxRepeatCount = 3;
 
