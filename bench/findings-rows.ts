@@ -43,7 +43,7 @@ const synchronousPatroni = "--set SYNCHRONOUS_MODE=true";
 // A fault that falls just after a sync loses nothing, so a loss gets several rounds. The first finding ends the run.
 export const rows: Row[] = [
   {
-    ...createRow("etcd", "crash-point", "DATA LOSS", "--nodes 1"),
+    ...createRow("etcd", "crash-point", "DATA LOSS", "--nodes 1 --delete-percent 0"),
     release: { variable: "XCE_TEST_OLD_ETCD", setting: "ETCD" },
   },
   createRow("etcd", "crash-point", "PASS", "--nodes 1"),

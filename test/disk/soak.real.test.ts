@@ -175,7 +175,8 @@ describe("an ordinary user", () => {
 
   test("finds the loss in etcd 3.4.16, and none in a release with the fix", async () => {
     expect(process.env.XCE_TEST_OLD_ETCD, "XCE_TEST_OLD_ETCD must name the etcd 3.4.16 program").toBeDefined();
-    const flags = [...etcd, "--crash-at", walWrite];
+    // The same bug can undo a delete first, which is INCONSISTENT.
+    const flags = [...etcd, ...noDeletes, "--crash-at", walWrite];
     const old = await runSoakAsNobody(666, [
       ...flags,
       "--rounds",
