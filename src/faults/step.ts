@@ -54,7 +54,7 @@ const rules = {
   heal: { text: "Heal the network of %", states: anyState, reverts: "network" },
   "crash-point": {
     text: "Arm a crash of %",
-    states: ["running", "stopped"],
+    states: anyState,
     injects: "armed",
     type: "crash-point",
     keys: ["site", "crash", "skip", "directories"],

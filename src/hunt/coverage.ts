@@ -1,12 +1,12 @@
 /** What a hunt's plans have reached so far. It needs no instrumentation of the server, and it guides the generator. */
 
-import { findCrashStep } from "../faults/step.ts";
 import type { HuntResult } from "../report/hunt-result.ts";
 import type { RunResult } from "../report/result.ts";
 import { filterEvents, type TimedEvent } from "../soak/events.ts";
 import type { PlannedRound } from "../soak/plan.ts";
 import { splitRounds } from "../soak/round-result.ts";
 import { listActions, type Scenario } from "./scenario.ts";
+import { endsWithCountedMaintenance } from "./sequence.ts";
 
 /** A round that reached something new, and the cluster on which it did. */
 export interface Example {
@@ -20,6 +20,8 @@ export interface SiteTarget extends Example {
   site: string;
   /** What the node was doing: `load`, `recovery` or `maintenance NAME`. */
   trigger: string;
+  /** How often a node reached the site in the round's last command, if that is the same in each run of the round. */
+  visitCount?: number;
   /** How many generated rounds have aimed at it. */
   attemptCount: number;
 }
@@ -31,6 +33,17 @@ function increment(counts: Record<string, number>, name: string | number): boole
   counts[name] = (counts[name] ?? 0) + 1;
   return counts[name] === 1;
 }
+
+/** A round is cheaper to repeat if it is short, and much cheaper if it needs no crash of its own. */
+const getCost = ({ round }: Example): number =>
+  round.steps.length + 10 * listActions([round]).filter(({ site }) => site).length;
+
+/** The events from the round's last action to the end of its steps. */
+const listLastActionEvents = (events: TimedEvent[]): TimedEvent[] =>
+  events.slice(
+    events.findLastIndex(({ type }) => type === "action"),
+    events.findIndex((event) => event.type === "phase" && event.phase === "revert"),
+  );
 
 export class Coverage {
   readonly examples: Example[] = [];
@@ -90,19 +103,20 @@ export class Coverage {
 
   /** Returns whether the round reached a site for the first time. */
   #addSites(example: Example, events: TimedEvent[]): boolean {
-    const isIdle = example.round.steps.some((step) => "wait" in step && step.wait === "idle");
+    const countedEvents = endsWithCountedMaintenance(example.round.steps) ? listLastActionEvents(events) : [];
     const sizeBefore = this.targets.size;
-    const getCost = ({ round }: Example): number => round.steps.length + (findCrashStep(round.steps) ? 10 : 0);
-    for (const { trigger, sites } of filterEvents(events, "sites")) {
-      for (const site of sites) {
+    for (const event of filterEvents(events, "sites")) {
+      const { trigger, sites, counts } = event;
+      for (const [index, site] of sites.entries()) {
         const getKey = (name: string): string => `${example.nodeCount > 1} ${name} ${site}`;
+        const visitCount = countedEvents.includes(event) ? counts[index] : undefined;
         // A site that the load alone reaches is reached again during anything else, unless the load was stopped.
-        if (trigger !== "load" && !isIdle && this.targets.has(getKey("load"))) continue;
+        if (trigger !== "load" && !visitCount && this.targets.has(getKey("load"))) continue;
         const target = this.targets.get(getKey(trigger));
-        // The shortest round that reaches a site is the cheapest way to reach it again.
-        if (target && getCost(example) < getCost(target)) Object.assign(target, example);
-        if (!target && this.targets.size < maxTargetCount)
-          this.targets.set(getKey(trigger), { ...example, site, trigger, attemptCount: 0 });
+        const isBetter = !target || (!target.visitCount && (visitCount || getCost(example) < getCost(target)));
+        if (!isBetter || (!target && this.targets.size >= maxTargetCount)) continue;
+        const attemptCount = visitCount ? 0 : (target?.attemptCount ?? 0);
+        this.targets.set(getKey(trigger), { ...example, site, trigger, visitCount, attemptCount });
       }
     }
     return this.targets.size > sizeBefore;

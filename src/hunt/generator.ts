@@ -1,14 +1,16 @@
 /** Generates scenarios. Each depends only on its seed, the coverage so far and the known findings. No I/O. */
 
-import { type ActionStep, isActionStep, maxStepCount, type Step } from "../faults/step.ts";
-import { createRandom, type PlannedRound, type PlanOptions } from "../soak/plan.ts";
+import { maxStepCount, type Step } from "../faults/step.ts";
+import { createRandom, type PlannedRound } from "../soak/plan.ts";
 import type { Example, SiteTarget } from "./coverage.ts";
+import { type Crash, createCrashSteps, getTargetWeight } from "./crash-steps.ts";
+import { drawRoundLoad, drawScenarioLoad, hasLongLag, type Load, lightLoad } from "./load.ts";
 import { Chooser } from "./random.ts";
 import { includesActions, listActions, nameRound, removeInvalidSteps, type Scenario } from "./scenario.ts";
-import { generateSteps, longLagJobCount, type Repertoire } from "./sequence.ts";
+import { appendMove, appendReverts, createCountedMaintenance, generateSteps, type Repertoire } from "./sequence.ts";
 
 export interface SearchSpace extends Repertoire {
-  /** The sizes at which a round with no fault has passed. */
+  /** The sizes at which a round with no fault has passed, the largest first. */
   nodeCounts: number[];
   variantNames: string[];
   maxPayloadBytes: number;
@@ -21,104 +23,137 @@ export interface Guidance {
   knownScenarios: Scenario[];
 }
 
+/** A scenario, and the target of each round that aims at one, whose `attemptCount` the caller increments. */
+export interface Proposal {
+  scenario: Scenario;
+  targets: SiteTarget[];
+}
+
 type Configuration = Pick<Scenario, "nodeCount" | "variants">;
 
 /** Enough to repay the start of a cluster, and few enough that a finding's rounds are quick to shrink. */
 const roundsPerScenario = 8;
-/** A slow load lets one machine run several clusters. A long lag needs a burst, or it would take a minute. */
-const rates = [100, 100, 100, 400];
-const burstRate = 3000;
-const maxBytesPerSecond = 3_000_000;
-
-/** Each attempt makes a site much less attractive than one that has had none. */
-const getTargetWeight = ({ attemptCount }: SiteTarget): number => 1 / (1 + attemptCount) ** 3;
+const maxSweepProbability = 0.75;
 
 const fits = (example: Configuration, { nodeCount, variants }: Configuration): boolean =>
   example.nodeCount > 1 === nodeCount > 1 && example.variants.every((name) => variants.includes(name));
 
-function drawConfiguration(chooser: Chooser, { nodeCounts, variantNames }: SearchSpace): Configuration {
-  const nodeCount = chooser.pickWeighted(nodeCounts, (count) => (count === 1 ? 1 : 2)) as number;
-  return { nodeCount, variants: variantNames.filter(() => chooser.drawChance(0.6)) };
+function createRound(chooser: Chooser, drawnSteps: Step[], nodeCount: number, options?: Load): PlannedRound {
+  const steps = removeInvalidSteps(drawnSteps.slice(0, maxStepCount), nodeCount);
+  return { fault: nameRound(steps), seed: chooser.drawSeed(), steps, options, isGenerated: true };
 }
 
-/** The load of a whole scenario. Only a minority delete every job, since that leaves little to lose. */
-function drawLoad(chooser: Chooser, { maxPayloadBytes }: SearchSpace): Partial<PlanOptions> {
-  const largestBytes = Math.min(maxPayloadBytes, chooser.pick([32, 32, 32, 32, 1000, 1000, 20_000, 300_000]));
-  const deletePercent = chooser.pick([0, 0, 20, 20, 20, 40, 40, 60, 100]);
-  return { jobs: 30, payloadBytes: Math.min(32, largestBytes), maxPayloadBytes: largestBytes, deletePercent };
+/** A server may not repeat its work for a lagging node soon, and later checks would be slow, so a long lag comes last. */
+const isComplete = (rounds: PlannedRound[]): boolean =>
+  rounds.length >= roundsPerScenario || rounds.some(({ steps }) => hasLongLag(steps));
+
+/** A known finding ends a scenario early, and would hide a deeper one. */
+function isKnown(round: PlannedRound, { nodeCount, variants }: Configuration, { knownScenarios }: Guidance): boolean {
+  return knownScenarios.some(
+    (known) =>
+      listActions(known.rounds).length > 0 &&
+      known.variants.every((name) => variants.includes(name)) &&
+      known.nodeCount <= nodeCount &&
+      includesActions([round], known.rounds),
+  );
 }
 
-/** Runs the round that reached the site again, with a crash armed just before the step that led to the site. */
-function createCrashSteps(chooser: Chooser, target: SiteTarget, crashes: ActionStep["crash"][]): Step[] {
-  const { site, trigger, round } = target;
-  const steps = round.steps.filter((step) => !isActionStep(step) || step.action !== "crash-point");
-  const isTrigger = (step: Step): boolean =>
-    isActionStep(step) &&
-    (trigger === "recovery" ? step.action === "start" : trigger === `maintenance ${step.command}`);
-  const indexes = steps.flatMap((step, index) => (isTrigger(step) ? index : []));
-  const crashStep: Step = {
-    action: "crash-point",
-    target: trigger === "load" && steps.length === 0 ? chooser.pick(["primary", "primary", "any"]) : "all",
-    site,
-    // A kill and a power cut take turns, so that both are tried early.
-    crash: crashes[target.attemptCount % crashes.length],
-    seed: chooser.drawSeed(),
-    ...(target.attemptCount > 1 && chooser.drawChance(0.6) && { skip: chooser.pick([1, 2, 3, 5, 8, 20]) }),
-  };
-  const effectStep: Step = { wait: "effect", ms: 3000 };
-  if (indexes.length === 0) return [crashStep, ...steps, effectStep];
-  const index = chooser.pick([...indexes, indexes.at(-1) as number]);
-  return [...steps.slice(0, index), crashStep, steps[index] as Step, effectStep];
+/** The kinds of crash that the selected faults allow at a site. */
+function listCrashes({ faults }: SearchSpace): Crash[] {
+  const crashes = listActions(faults.map((steps) => ({ steps })))
+    .filter(({ action }) => action === "crash-point")
+    .map(({ crash }) => crash);
+  return crashes.includes(undefined) ? ["kill", "power-cut"] : crashes;
 }
 
-/** Returns the scenario and the targets that its rounds aim at, whose `attemptCount` the caller increments. */
-export function generateScenario(
-  seed: number,
-  space: SearchSpace,
-  guidance: Guidance,
-): { scenario: Scenario; targets: SiteTarget[] } {
-  const chooser = new Chooser(createRandom(seed));
-  const configuration = drawConfiguration(chooser, space);
-  const { nodeCount } = configuration;
-  const load = drawLoad(chooser, space);
+/**
+ * The scenarios that begin a hunt, so that chance cannot leave the basic cases untried: each selected fault on its own,
+ * and each maintenance command on the smallest cluster with no jobs left. Every variant is on, to reach the most sites.
+ */
+export function generateSurvey(seed: number, space: SearchSpace): Scenario[] {
+  const chooser = new Chooser(createRandom(seed, "survey"));
+  const { faults, maintenanceNames, nodeCounts, variantNames: variants } = space;
+  const [nodeCount = 1] = nodeCounts;
+  const minNodeCount = Math.min(...nodeCounts);
+  const faultRounds = faults
+    .map((fault) => appendReverts(chooser, appendMove(chooser, [], fault, nodeCount) ?? [], nodeCount))
+    .filter((steps) => steps.length > 0)
+    .map((steps) => createRound(chooser, steps, nodeCount, drawRoundLoad(chooser, lightLoad, steps, nodeCount)));
+  const maintenanceRounds = maintenanceNames
+    .map((command) => appendMove(chooser, [], createCountedMaintenance(command), minNodeCount) ?? [])
+    .map((steps) => createRound(chooser, steps, minNodeCount, { ...lightLoad, deletePercent: 100 }));
+  const shortRounds = faultRounds.filter(({ steps }) => !hasLongLag(steps));
+  const shortGroups = Map.groupBy(shortRounds, (_, index) => Math.floor(index / roundsPerScenario)).values();
+  const longGroups = faultRounds.filter(({ steps }) => hasLongLag(steps)).map((round) => [round]);
+  return [
+    { nodeCount: minNodeCount, variants, rounds: maintenanceRounds },
+    ...[...longGroups, ...shortGroups].map((rounds) => ({ nodeCount, variants, rounds })),
+  ].filter(({ rounds }) => rounds.length > 0);
+}
+
+/** Repeats one round on the same cluster and load, each time with a crash at one of the sites that it reached. */
+function generateSweep(chooser: Chooser, crashes: Crash[], guidance: Guidance, first: SiteTarget): Proposal {
+  const { nodeCount, variants, round: example } = first;
+  const candidates = guidance.targets.filter(({ round }) => round === example);
+  const rounds: PlannedRound[] = [];
+  const targets: SiteTarget[] = [];
+  const countAttempts = (target: SiteTarget): number =>
+    target.attemptCount + targets.filter((other) => other === target).length;
+  const getWeight = (target: SiteTarget): number => getTargetWeight(target, countAttempts(target));
+  for (let target = first; !isComplete(rounds) && targets.length < 2 * candidates.length; ) {
+    const steps = createCrashSteps(chooser, target, countAttempts(target), crashes);
+    const round = createRound(chooser, steps, nodeCount, example.options);
+    if (!isKnown(round, first, guidance)) rounds.push(round);
+    targets.push(target);
+    target = chooser.pickWeighted(candidates, getWeight) ?? first;
+  }
+  return { scenario: { nodeCount, variants, rounds }, targets };
+}
+
+/** Draws a cluster, a load and rounds. Some rounds extend an example, and some crash at a site in these new conditions. */
+function generateRandom(chooser: Chooser, space: SearchSpace, guidance: Guidance): Proposal {
+  const nodeCount = chooser.pickWeighted(space.nodeCounts, (count) => (count === 1 ? 1 : 2)) as number;
+  const configuration = { nodeCount, variants: space.variantNames.filter(() => chooser.drawChance(0.6)) };
+  const load = drawScenarioLoad(chooser, space.maxPayloadBytes);
   // With only some of the faults, those that are left meet each other more often.
   const faults = space.faults.filter(() => chooser.drawChance(0.5));
   const repertoire = { ...space, faults: faults.length > 0 ? faults : space.faults };
-  const examples = guidance.examples.filter((example) => fits(example, configuration));
-  const knownScenarios = guidance.knownScenarios.filter(
-    (known) =>
-      listActions(known.rounds).length > 0 &&
-      known.variants.every((name) => configuration.variants.includes(name)) &&
-      known.nodeCount <= nodeCount,
-  );
-  const crashSteps = listActions(space.faults.map((steps) => ({ steps }))).filter(
-    ({ action }) => action === "crash-point",
-  );
-  const crashes = crashSteps.some(({ crash }) => !crash)
-    ? (["kill", "power-cut"] as const)
-    : crashSteps.map(({ crash }) => crash);
-  const candidates = crashes.length > 0 ? guidance.targets.filter((target) => fits(target, configuration)) : [];
+  const isUsable = (example: Example): boolean => fits(example, configuration) && !hasLongLag(example.round.steps);
+  const examples = guidance.examples.filter(isUsable);
+  const candidates = guidance.targets.filter(isUsable);
 
   const rounds: PlannedRound[] = [];
   const targets: SiteTarget[] = [];
-  for (let attempt = 0; rounds.length < roundsPerScenario && attempt < 100; attempt++) {
-    const getWeight = (candidate: SiteTarget): number => (targets.includes(candidate) ? 0 : getTargetWeight(candidate));
-    const target = chooser.drawChance(0.45) ? chooser.pickWeighted(candidates, getWeight) : undefined;
+  const getWeight = (target: SiteTarget): number =>
+    targets.includes(target) ? 0 : getTargetWeight(target, target.attemptCount);
+  for (let attempt = 0; !isComplete(rounds) && attempt < 100; attempt++) {
+    const target = chooser.drawChance(0.2) ? chooser.pickWeighted(candidates, getWeight) : undefined;
     const example = examples.length > 0 && chooser.drawChance(0.2) ? chooser.pick(examples).round.steps : [];
-    const drawnSteps = target
-      ? createCrashSteps(chooser, target, [...crashes])
+    const steps = target
+      ? createCrashSteps(chooser, target, target.attemptCount, listCrashes(space))
       : generateSteps(chooser, repertoire, nodeCount, removeInvalidSteps(example, nodeCount));
-    const steps = removeInvalidSteps(drawnSteps.slice(0, maxStepCount), nodeCount);
-    const isBurst = steps.some((step) => !isActionStep(step) && (step.count ?? 0) >= longLagJobCount);
-    // A burst of large jobs would take too long.
-    const roundLoad = isBurst ? { ...load, maxPayloadBytes: load.payloadBytes } : load;
-    const maxRate = Math.ceil(maxBytesPerSecond / (roundLoad.maxPayloadBytes ?? 1));
-    const options = { ...roundLoad, rate: Math.min(maxRate, isBurst ? burstRate : chooser.pick(rates)) };
-    const round = { fault: nameRound(steps), seed: chooser.drawSeed(), steps, options, isGenerated: true };
-    if (target) targets.push(target);
-    // A known finding ends a scenario early, and would hide a deeper one.
-    const isKnown = knownScenarios.some((known) => includesActions([round], known.rounds));
-    if (listActions([round]).length > 0 && (!isKnown || attempt >= 90)) rounds.push(round);
+    const round = createRound(chooser, steps, nodeCount, drawRoundLoad(chooser, load, steps, nodeCount));
+    // The count of a site's visits holds only under the load at which it was taken, so that attempt is a sweep's to make.
+    if (target && !target.visitCount) targets.push(target);
+    const isAvoided = isKnown(round, configuration, guidance) && attempt < 90;
+    if (listActions([round]).length > 0 && !isAvoided) rounds.push(round);
   }
   return { scenario: { ...configuration, rounds }, targets };
+}
+
+/** A sweep is likely while many sites are untried, and a random scenario once most have been. */
+export function generateScenario(seed: number, space: SearchSpace, guidance: Guidance): Proposal {
+  const chooser = new Chooser(createRandom(seed));
+  const crashes = listCrashes(space);
+  const targets = crashes.length > 0 ? guidance.targets : [];
+  const getWeight = (target: SiteTarget): number => getTargetWeight(target, target.attemptCount);
+  const totalWeight = targets.reduce((sum, target) => sum + getWeight(target), 0);
+  const isSweep = chooser.drawChance((maxSweepProbability * totalWeight) / (totalWeight + 5));
+  // The rounds that were seen first are the survey's, which are the simplest, so most sweeps take them in that order.
+  const oldest = chooser.drawChance(0.8) ? targets.find(({ attemptCount }) => attemptCount === 0) : undefined;
+  const candidates = targets.filter(({ round, attemptCount }) => !oldest || (round === oldest.round && !attemptCount));
+  const first = isSweep ? chooser.pickWeighted(candidates, getWeight) : undefined;
+  return first
+    ? generateSweep(chooser, crashes, guidance, first)
+    : generateRandom(chooser, space, { ...guidance, targets });
 }

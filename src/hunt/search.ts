@@ -10,8 +10,9 @@ import { deriveSeed, type Plan } from "../soak/plan.ts";
 import { maxPayloadBytes } from "../workload/load.ts";
 import { Coverage } from "./coverage.ts";
 import type { FindingList, TimedSighting } from "./findings.ts";
-import { generateScenario, type SearchSpace } from "./generator.ts";
+import { generateScenario, generateSurvey, type SearchSpace } from "./generator.ts";
 import { investigate } from "./investigation.ts";
+import { lightLoad } from "./load.ts";
 import { createPlan, type Scenario, type Variants } from "./scenario.ts";
 import { readTrialEvents, type Trial, type TrialRunner } from "./trials.ts";
 
@@ -50,6 +51,8 @@ export class Search {
   #investigations = Promise.resolve();
   #pendingCount = 0;
   #scenarioCount = 0;
+  /** The scenarios that are still to run before any is drawn. */
+  #survey: Scenario[] = [];
   #hasWorkers = false;
 
   constructor(options: SearchOptions, runner: TrialRunner, findings: FindingList) {
@@ -75,6 +78,7 @@ export class Search {
       variantNames: Object.keys(variants),
       maxPayloadBytes: cluster.system.maxPayloadBytes ?? maxPayloadBytes,
     };
+    this.#survey = generateSurvey(basePlan.seed, space);
     this.activity = "searching";
     const workers = Array.from({ length: this.#runner.limit.concurrency }, () => this.#runWorker(space));
     await Promise.all(workers.map((worker) => worker.catch((error) => this.#controller.abort(error))));
@@ -101,7 +105,7 @@ export class Search {
   /** A smaller cluster is used only if it passes a round with no fault, since not every system works at every size. */
   async #findNodeCounts(): Promise<number[]> {
     const { nodeCounts, basePlan } = this.#options;
-    const rounds = [{ fault: "no-fault", seed: basePlan.seed, steps: [], options: { jobs: 30, rate: 100 } }];
+    const rounds = [{ fault: "no-fault", seed: basePlan.seed, steps: [], options: lightLoad }];
     const scenarios = nodeCounts.map((nodeCount) => ({ nodeCount, variants: [], rounds }));
     const trials = await Promise.all(scenarios.map((scenario) => this.#runScenario(scenario)));
     const [mainTrial, ...smallerTrials] = trials as [Trial, ...Trial[]];
@@ -122,8 +126,17 @@ export class Search {
     return nodeCounts.filter((_, index) => index === 0 || trials[index]?.verdict === "PASS");
   }
 
+  #drawScenario(space: SearchSpace): Scenario {
+    const { examples, targets: knownTargets } = this.coverage;
+    const guidance = { examples, targets: [...knownTargets.values()], knownScenarios: this.#findings.scenarios };
+    const seed = deriveSeed(this.#options.basePlan.seed, this.#scenarioCount);
+    const { scenario, targets } = generateScenario(seed, space, guidance);
+    for (const target of targets) target.attemptCount++;
+    return scenario;
+  }
+
   async #runWorker(space: SearchSpace): Promise<void> {
-    const { basePlan, keepGoing } = this.#options;
+    const { keepGoing } = this.#options;
     // One plan runs even if the start of the cluster has used up the whole duration.
     const hasTime = (): boolean => this.#scenarioCount === 0 || getActiveMs() < this.deadline;
     while (!this.#signal.aborted && hasTime() && !this.#findings.isFull) {
@@ -132,10 +145,8 @@ export class Search {
         await sleep(100);
         continue;
       }
-      const { examples, targets: knownTargets } = this.coverage;
-      const guidance = { examples, targets: [...knownTargets.values()], knownScenarios: this.#findings.scenarios };
-      const { scenario, targets } = generateScenario(deriveSeed(basePlan.seed, ++this.#scenarioCount), space, guidance);
-      for (const target of targets) target.attemptCount++;
+      this.#scenarioCount++;
+      const scenario = this.#survey.shift() ?? this.#drawScenario(space);
       // None of the selected faults may fit a smaller cluster.
       if (scenario.rounds.length === 0) continue;
       const trial = await this.#runScenario(scenario);

@@ -1,7 +1,14 @@
 /** Generates the steps of one round: a short random sequence of faults that may overlap. No I/O. */
 
-import { findInvalidStep } from "../faults/state.ts";
-import { type ActionName, type ActionStep, actionRules, isActionStep, type Step } from "../faults/step.ts";
+import {
+  type ActionName,
+  type ActionStep,
+  actionRules,
+  isActionStep,
+  type Step,
+  type WaitStep,
+} from "../faults/step.ts";
+import { hasLongLag, longLagJobCount } from "./load.ts";
 import type { Chooser } from "./random.ts";
 import { removeInvalidSteps } from "./scenario.ts";
 
@@ -14,23 +21,40 @@ export interface Repertoire {
 /** Liveness is judged only after every fault is reverted, so each wait before that is bounded and cannot fail. */
 const waitBoundsMs: Record<string, number> = { takeover: 15_000, effect: 3000, jobs: 2000 };
 
-/** More jobs than a server keeps in memory for a lagging node. */
-export const longLagJobCount = 6000;
+/** A lag that ends early reaches nothing that a short one does not, so it gets enough time on a busy machine too. */
+const longLagTimeoutMs = 45_000;
 
 /** Most real bugs need at most three faults, and a short sequence is also quick to run and to shrink. */
 const moveCounts = [1, 1, 1, 2, 2, 2, 3, 3, 4, 6];
 
-const boundWait = (step: Step): Step =>
-  isActionStep(step) || !(step.wait in waitBoundsMs) ? step : { ms: waitBoundsMs[step.wait], ...step };
+function boundWait(step: WaitStep): Step {
+  if ((step.count ?? 0) >= longLagJobCount) return { ...step, ms: longLagTimeoutMs };
+  return step.wait in waitBoundsMs ? { ms: waitBoundsMs[step.wait], ...step } : step;
+}
 
 /** These are combined freely. Any other action is safe only with the steps that surround it in its fault. */
 const isFreeAction = ({ action }: ActionStep): boolean =>
   ["stop", "pause", "network"].includes(`${actionRules[action].injects}`);
 
-/** A crash point needs a site, which only the coverage can give, so here its fault runs without it. */
-function removeSiteDiscovery(steps: Step[]): Step[] {
-  const isDiscovery = (step: Step): boolean => isActionStep(step) && step.action === "crash-point" && !step.site;
-  return steps.filter((step) => !isDiscovery(step));
+const isSiteDiscovery = (step: Step): boolean => isActionStep(step) && step.action === "crash-point" && !step.site;
+
+/**
+ * Runs `command` twice with the load stopped. The second run has only `jobCount` new jobs to process, so its disk
+ * operations are few and the same each time, and a crash can be placed at any one of them.
+ */
+export function createCountedMaintenance(command: string, jobCount = 1): Step[] {
+  const run: Step[] = [
+    { action: "maintenance", target: "primary", command },
+    { wait: "time", ms: 1000 },
+  ];
+  return [{ wait: "idle" }, ...run, { wait: "idle", count: jobCount }, ...run];
+}
+
+export function endsWithCountedMaintenance(steps: Step[]): boolean {
+  const [idle, maintenance, pause] = steps.slice(-3) as (Partial<ActionStep & WaitStep> | undefined)[];
+  return (
+    idle?.wait === "idle" && Boolean(idle.count) && maintenance?.action === "maintenance" && pause?.wait === "time"
+  );
 }
 
 function drawWait(chooser: Chooser): Step {
@@ -39,7 +63,7 @@ function drawWait(chooser: Chooser): Step {
     { wait: "takeover" },
     { wait: "takeover" },
     { wait: "jobs", count: chooser.pick([10, 50, 200]) },
-    chooser.drawChance(0.4) ? { wait: "jobs", count: longLagJobCount, ms: 10_000 } : { wait: "jobs" },
+    chooser.drawChance(0.1) ? { wait: "jobs", count: longLagJobCount } : { wait: "jobs" },
   ]);
 }
 
@@ -56,24 +80,47 @@ function drawMove(chooser: Chooser, { faults, maintenanceNames }: Repertoire, st
   const earlierActions = steps.filter(isActionStep).filter((step) => isFreeAction(step) && step.as);
   const drawWaits = (probability: number): Step[] => (chooser.drawChance(probability) ? [drawWait(chooser)] : []);
   if (maintenanceNames.length > 0 && chooser.drawChance(0.15)) {
+    const command = chooser.pick(maintenanceNames);
+    if (chooser.drawChance(0.2)) return createCountedMaintenance(command, chooser.pick([1, 2]));
     const target = chooser.pick(["primary", "primary", "follower", "all"]);
-    const maintenance: Step = { action: "maintenance", target, command: chooser.pick(maintenanceNames) };
-    if (chooser.drawChance(0.4)) return [maintenance];
-    if (chooser.drawChance(0.3)) return [{ wait: "idle" }, maintenance];
-    // The second run has very little to do, so that a crash can be placed at any one of its few disk operations.
-    const pause: Step = { wait: "time", ms: 1000 };
-    return [{ wait: "idle" }, maintenance, pause, { wait: "idle", count: chooser.pick([1, 2]) }, maintenance, pause];
+    const maintenance: Step = { action: "maintenance", target, command };
+    return chooser.drawChance(0.3) ? [{ wait: "idle" }, maintenance] : [maintenance];
   }
   if (earlierActions.length > 0 && chooser.drawChance(0.25))
     return [...createRevert(chooser.pick(earlierActions)), ...drawWaits(0.5)];
-  if (freeActions.length === 0 || chooser.drawChance(0.35)) return removeSiteDiscovery(chooser.pick(faults));
+  if (freeActions.length === 0 || chooser.drawChance(0.35)) return chooser.pick(faults);
 
-  const template = chooser.pick(freeActions);
+  // Many faults have a kill and only one has a pause, so the action is drawn first, which makes each as likely.
+  const templates = chooser.pick([...Map.groupBy(freeActions, ({ action }) => action).values()]);
+  const template = chooser.pick(templates);
   const roles =
     actionRules[template.action].injects === "stop" ? ["primary", "follower", "all"] : ["primary", "follower"];
   const target = chooser.pick([...roles, ...roles, ...earlierActions.map(({ as }) => as as string)]);
   const step = { ...template, target, as: `fault-${steps.length + 1}` };
   return [step, ...drawWaits(0.7), ...(chooser.drawChance(0.4) ? createRevert(step) : [])];
+}
+
+/** Returns `steps` followed by `move`, or `undefined` if the move does not fit them or a cluster of `nodeCount` nodes. */
+export function appendMove(chooser: Chooser, steps: Step[], move: Step[], nodeCount: number): Step[] | undefined {
+  // A node lags only while others serve.
+  const stopsAll = nodeCount === 1 || move.some((step) => isActionStep(step) && step.target === "all");
+  if (hasLongLag(move) && stopsAll) return undefined;
+  // A crash point needs a site, which only the coverage can give, so here its fault runs without it.
+  const newSteps = move
+    .filter((step) => !isSiteDiscovery(step))
+    .map((step) => (isActionStep(step) ? { ...step, seed: chooser.drawSeed() } : boundWait(step)));
+  const extendedSteps = removeInvalidSteps([...steps, ...newSteps], nodeCount);
+  // A move that lost one of its actions is another move, and may not be safe.
+  const countActions = (list: Step[]): number => list.filter(isActionStep).length;
+  const isWhole = countActions(extendedSteps) === countActions([...steps, ...newSteps]);
+  return isWhole && newSteps.some(isActionStep) ? extendedSteps : undefined;
+}
+
+/** Reverts what is still in place, which gives a later round a step at which to arm a crash in the recovery. */
+export function appendReverts(chooser: Chooser, steps: Step[], nodeCount: number): Step[] {
+  const actions: ActionName[] = chooser.drawChance(0.5) ? ["start", "resume", "heal"] : ["heal", "resume", "start"];
+  const reverts = actions.map((action): Step => ({ action, target: "all", seed: chooser.drawSeed() }));
+  return removeInvalidSteps([...steps, ...reverts], nodeCount);
 }
 
 /** Appends moves to `initialSteps`. The result is valid on `nodeCount` nodes, and may be empty if nothing fits them. */
@@ -86,17 +133,10 @@ export function generateSteps(
   let steps = initialSteps;
   let remainingCount = steps.length > 0 ? 1 : chooser.pick(moveCounts);
   for (let attempt = 0; remainingCount > 0 && attempt < 30; attempt++) {
-    const move = drawMove(chooser, repertoire, steps).map((step) =>
-      isActionStep(step) ? { ...step, seed: chooser.drawSeed() } : boundWait(step),
-    );
-    const extendedSteps = removeInvalidSteps([...steps, ...move], nodeCount);
-    // A move that lost one of its actions is another move, and may not be safe.
-    const countActions = (list: Step[]): number => list.filter(isActionStep).length;
-    if (!move.some(isActionStep) || countActions(extendedSteps) < countActions([...steps, ...move])) continue;
+    const extendedSteps = appendMove(chooser, steps, drawMove(chooser, repertoire, steps), nodeCount);
+    if (!extendedSteps) continue;
     steps = extendedSteps;
     remainingCount--;
   }
-  // An explicit start gives a later round a place at which to arm a crash in the recovery.
-  const startedSteps: Step[] = [...steps, { action: "start", target: "all", seed: chooser.drawSeed() }];
-  return findInvalidStep(startedSteps, nodeCount) ? steps : startedSteps;
+  return appendReverts(chooser, steps, nodeCount);
 }

@@ -88,7 +88,9 @@ export const waitForPrimary = (context: RunContext, timeoutMs: number, signal = 
 /** Polls `members` in the background, to record the changes of role, until the result is disposed of. */
 export function monitorRoles(context: RunContext, onPoll: (nodes?: ClusterNode[]) => void): Disposable {
   const controller = new AbortController();
-  const intervalMs = Math.max(100, 2 * context.scope.url.system.pollIntervalMs);
+  // Under a slow load, frequent polls would take more of the cluster's CPU time than the jobs do.
+  const minIntervalMs = context.plan.rounds.some(({ isGenerated }) => isGenerated) ? 500 : 100;
+  const intervalMs = Math.max(minIntervalMs, 2 * context.scope.url.system.pollIntervalMs);
   const poll = async (): Promise<void> => {
     for (;;) {
       await sleep(intervalMs, undefined, { signal: controller.signal });

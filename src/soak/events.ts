@@ -56,8 +56,8 @@ export type RunEvent =
   | { type: "action"; id: number; action: ActionResult["type"]; nodes: number[] }
   | { type: "injected"; id: number }
   | { type: "effect"; id: number; effect: FaultEffect }
-  /** `trigger` is what the nodes were doing: `load`, `recovery` or `maintenance NAME`. */
-  | { type: "sites"; trigger: string; sites: string[]; isDiscovery?: boolean }
+  /** `trigger` is what the nodes were doing: `load`, `recovery` or `maintenance NAME`. `counts` has each site's visits. */
+  | { type: "sites"; trigger: string; sites: string[]; counts: number[]; isDiscovery?: boolean }
   | ({ type: "measurement" } & Measurement)
   | {
       type: "check";

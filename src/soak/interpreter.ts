@@ -13,7 +13,7 @@ import type { Fault } from "./custom-fault.ts";
 import { ignoreUnavailable, verifyDown, verifyStopped } from "./effects.ts";
 import { type Injection, Injector } from "./injector.ts";
 import { createRandom, deriveSeed, type PlannedRound } from "./plan.ts";
-import { SiteRecorder } from "./sites.ts";
+import { beginsRecovery, SiteRecorder } from "./sites.ts";
 import { createAction } from "./step-actions.ts";
 import { runWait, StepSkipped } from "./waits.ts";
 import type { Workload } from "./workload.ts";
@@ -58,6 +58,7 @@ export class Interpreter {
         if (node) injector.state.labels.set("node", [node.number]);
         for (const step of round.steps) await rejectOnAbort(this.#runStep(step), context.signal);
       }
+      await this.sites.endSteps();
       const isOutage = injector.state.nodes.every((node) => injector.state.getNodeState(node) === "stopped");
       await this.workload.endSteps(isOutage && !context.cluster.isSupervised);
     } catch (error) {
@@ -184,7 +185,7 @@ export class Interpreter {
     this.writeSentence(describeStep(step, `${formatNodes(numbers)}${isPrimary ? " (the primary)" : ""}`));
 
     if (step.action === "crash-point" && !step.site) return this.sites.beginDiscovery(numbers);
-    if (step.action === "start") await this.sites.setTrigger(numbers, "recovery");
+    if (beginsRecovery(step)) await this.sites.setTrigger(numbers, "recovery");
     if (step.action === "maintenance") await this.sites.setTrigger(state.nodes, `maintenance ${step.command}`);
     if (reverts) return this.#revert(state.listReverts(reverts, numbers));
 

@@ -35,7 +35,7 @@ export function getPlannedRound({ rounds }: Plan, index: number): PlannedRound {
   return index < rounds.length ? round : { ...round, seed: deriveSeed(round.seed, index) };
 }
 
-const addsEntry = (site: string): boolean => /^(create|rename|link) /.test(site);
+export const addsEntry = (site: string): boolean => /^(create|rename|link) /.test(site);
 
 /** The sites that the last round discovered. Those that no round has crashed at come first. */
 function selectSites(round: PlannedRound, events: TimedEvent[]): string[] {

@@ -2,7 +2,11 @@
 
 import { getRequiredOperations } from "../cluster/actions.ts";
 import type { ActionType } from "../cluster/cluster.ts";
+import type { ActionStep } from "../faults/step.ts";
 import type { RunContext } from "./context.ts";
+
+/** A node catches up after a start, a resume or a heal. */
+export const beginsRecovery = ({ action }: ActionStep): boolean => ["start", "resume", "heal"].includes(action);
 
 export class SiteRecorder {
   /** The nodes whose sites a `crash-point` step without a site is collecting. */
@@ -23,8 +27,10 @@ export class SiteRecorder {
     const requests = nodes.map(async (node) => {
       const trigger = this.#triggers.get(node) ?? "load";
       const isDiscovery = this.discoveryNodes.includes(node);
-      const sites = ((await cluster.takeCrashSites?.(node)) ?? []).map(({ site }) => site);
-      if (sites.length > 0) output.writeEvent({ type: "sites", trigger, sites, isDiscovery });
+      const visits = (await cluster.takeCrashSites?.(node)) ?? [];
+      const sites = visits.map(({ site }) => site);
+      const counts = visits.map(({ count }) => count);
+      if (sites.length > 0) output.writeEvent({ type: "sites", trigger, sites, counts, isDiscovery });
       return sites.length;
     });
     return (await Promise.all(requests)).reduce((sum, count) => sum + count, 0);
@@ -34,6 +40,12 @@ export class SiteRecorder {
     const recording = this.recordSites(nodes);
     for (const node of nodes) this.#triggers.set(node, trigger);
     await recording;
+  }
+
+  /** Records the sites of a maintenance command before a stopped load starts again, and adds to their counts. */
+  async endSteps(): Promise<void> {
+    const entries = [...this.#triggers].filter(([, trigger]) => trigger.startsWith("maintenance"));
+    await this.recordSites(entries.map(([node]) => node));
   }
 
   async beginDiscovery(nodes: number[]): Promise<void> {

@@ -36,7 +36,8 @@ const damagedStartTimeoutMs = 20_000;
 const waitForJobs: Wait = async ({ context, injector: { state }, workload }, { count, ms }) => {
   if (state.listFaults().length === 0 && ms === undefined) return workload.waitForJobs(context.signal, count);
   if (state.nodes.every((node) => state.getNodeState(node) === "stopped")) return;
-  const timeout = AbortSignal.timeout(ms ?? optionalTimeoutMs);
+  const hasQuorum = state.hasQuorum(Boolean(context.scope.url.system.needsMajority));
+  const timeout = AbortSignal.timeout(Math.min(ms ?? optionalTimeoutMs, hasQuorum ? Infinity : optionalTimeoutMs));
   await workload
     .waitForJobs(AbortSignal.any([context.signal, timeout]), count)
     .catch((error) => error === timeout.reason || ignoreUnavailable(error));
