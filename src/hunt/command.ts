@@ -1,6 +1,7 @@
 import { defineCommand } from "citty";
 import { parseAssignments } from "../platform/values.ts";
 import { defectFlag } from "../reference/defects.ts";
+import { numericOptions } from "../soak/options.ts";
 import { hunt } from "./hunt.ts";
 
 export const huntCommand = defineCommand({
@@ -36,6 +37,12 @@ export const huntCommand = defineCommand({
     seed: { type: "string", valueHint: "N", description: "Seeds the search (XCE_SEED, else random)" },
     "keep-going": { type: "boolean", description: "After a finding, search on for others until the duration ends" },
     "allow-repeats": { type: "boolean", description: "On a job queue, accept a completed job that runs again" },
+    timeout: { type: "string", valueHint: "MS", description: numericOptions.timeout.description },
+    "redelivery-timeout": {
+      type: "string",
+      valueHint: "MS",
+      description: numericOptions.redeliveryTimeout.description,
+    },
     out: {
       type: "string",
       valueHint: "DIR",
@@ -43,10 +50,10 @@ export const huntCommand = defineCommand({
     },
   },
   async run({ args }): Promise<number> {
-    const { cluster, nodes, defect, faults, duration, parallel, seed, out } = args;
-    const { "keep-going": keepGoing, "allow-repeats": allowRepeats } = args;
+    const { cluster, nodes, defect, faults, duration, parallel, seed, timeout, out } = args;
+    const { "keep-going": keepGoing, "allow-repeats": allowRepeats, "redelivery-timeout": redeliveryTimeout } = args;
     const set = parseAssignments("--set", args.set as unknown as string[]);
-    const options = { cluster, set, nodes, defect, faults, duration, parallel, seed, keepGoing, allowRepeats, out };
-    return (await hunt(options)).exitCode;
+    const clusterOptions = { cluster, set, nodes, defect, allowRepeats, timeout, redeliveryTimeout };
+    return (await hunt({ ...clusterOptions, faults, duration, parallel, seed, keepGoing, out })).exitCode;
   },
 });

@@ -13,14 +13,22 @@ const effectTimeoutMs = 3000;
 /** After a start, this wait also ends when the cluster is healthy again. */
 const recoveryTimeoutMs = 10_000;
 
-/** Each attempt makes a site much less attractive. A step that puts a new file in place is the likeliest to be unsafe. */
-export const getTargetWeight = ({ site }: SiteTarget, attemptCount: number): number =>
-  (addsEntry(site) ? 3 : 1) / (1 + attemptCount) ** 3;
+/** How many attempts try a site once. A counted site gets more, because its count may be off by one commit. */
+const getAttemptsPerPass = ({ visitCount = 1 }: SiteTarget): number => Math.min(visitCount, 3);
 
-/** How many visits pass before the crash. The last visit commits the work and the first begins it, so they go first. */
+export const isUntried = (target: SiteTarget): boolean => target.attemptCount < getAttemptsPerPass(target);
+
+/** Each pass makes a site much less attractive. A step that puts a new file in place is the likeliest to be unsafe. */
+export function getTargetWeight(target: SiteTarget, attemptCount: number): number {
+  const passCount = Math.floor(attemptCount / getAttemptsPerPass(target));
+  return (addsEntry(target.site) ? 3 : 1) / (1 + passCount) ** 3;
+}
+
+/** How many visits pass before the crash. The last visits commit the work, so counted ones are tried from the end. */
 function drawSkip(chooser: Chooser, { visitCount }: SiteTarget, attemptCount: number): number {
-  if (visitCount) return [visitCount - 1, 0][attemptCount] ?? chooser.pick([...Array(visitCount).keys()]);
-  return attemptCount > 1 && chooser.drawChance(0.6) ? chooser.pick([1, 2, 3, 5, 8, 20]) : 0;
+  if (!visitCount) return attemptCount > 1 && chooser.drawChance(0.6) ? chooser.pick([1, 2, 3, 5, 8, 20]) : 0;
+  const skip = visitCount - 1 - attemptCount;
+  return attemptCount < 4 && skip >= 0 ? skip : chooser.pick([0, chooser.drawSeed() % visitCount]);
 }
 
 /** The nodes of the revert at `index`. The others could reach the same site for another reason. */

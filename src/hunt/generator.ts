@@ -3,7 +3,7 @@
 import { maxStepCount, type Step } from "../faults/step.ts";
 import { createRandom, type PlannedRound } from "../soak/plan.ts";
 import type { Example, SiteTarget } from "./coverage.ts";
-import { type Crash, createCrashSteps, getTargetWeight } from "./crash-steps.ts";
+import { type Crash, createCrashSteps, getTargetWeight, isUntried } from "./crash-steps.ts";
 import { drawRoundLoad, drawScenarioLoad, hasLongLag, type Load, lightLoad } from "./load.ts";
 import { Chooser } from "./random.ts";
 import { includesActions, listActions, nameRound, removeInvalidSteps, type Scenario } from "./scenario.ts";
@@ -150,8 +150,8 @@ export function generateScenario(seed: number, space: SearchSpace, guidance: Gui
   const totalWeight = targets.reduce((sum, target) => sum + getWeight(target), 0);
   const isSweep = chooser.drawChance((maxSweepProbability * totalWeight) / (totalWeight + 5));
   // The rounds that were seen first are the survey's, which are the simplest, so most sweeps take them in that order.
-  const oldest = chooser.drawChance(0.8) ? targets.find(({ attemptCount }) => attemptCount === 0) : undefined;
-  const candidates = targets.filter(({ round, attemptCount }) => !oldest || (round === oldest.round && !attemptCount));
+  const oldest = chooser.drawChance(0.8) ? targets.find(isUntried) : undefined;
+  const candidates = targets.filter((target) => !oldest || (target.round === oldest.round && isUntried(target)));
   const first = isSweep ? chooser.pickWeighted(candidates, getWeight) : undefined;
   return first
     ? generateSweep(chooser, crashes, guidance, first)

@@ -24,7 +24,17 @@ import { TrialRunner } from "./trials.ts";
 export interface HuntOptions
   extends Pick<
     SoakOptions,
-    "cluster" | "set" | "nodes" | "defect" | "duration" | "seed" | "keepGoing" | "allowRepeats" | "out"
+    | "cluster"
+    | "set"
+    | "nodes"
+    | "defect"
+    | "duration"
+    | "seed"
+    | "keepGoing"
+    | "allowRepeats"
+    | "timeout"
+    | "redeliveryTimeout"
+    | "out"
   > {
   /** The names of faults and groups, whose actions the hunt combines. */
   faults?: string[] | string;
@@ -44,18 +54,11 @@ function getDefaultParallelCount(): number {
 
 /** Refuses what cannot run before anything starts. */
 async function prepareSearch(options: HuntOptions): Promise<Omit<SearchOptions, "signal">> {
-  const { cluster: name, set, nodes, defect, seed, allowRepeats, duration = "10m" } = options;
+  const { duration = "10m", parallel: _parallel, keepGoing = false, ...soakOptions } = options;
+  const { set, nodes } = soakOptions;
   const durationMs = parseDurationMs("--duration", String(duration));
-  const faults = (options.faults ?? (name ? undefined : "process")) as SoakOptions["faults"];
-  const { plan: basePlan, cluster } = await preparePlan({
-    cluster: name,
-    set,
-    nodes,
-    defect,
-    seed,
-    faults,
-    allowRepeats,
-  });
+  const faults = (options.faults ?? (options.cluster ? undefined : "process")) as SoakOptions["faults"];
+  const { plan: basePlan, cluster } = await preparePlan({ ...soakOptions, faults });
   if (!cluster.isOwned)
     throw createUsageError(`a hunt needs a cluster that xce_test starts, and ${cluster.name} already runs; use soak`);
   const isUnset = (settings: Record<string, string>): boolean =>
@@ -71,7 +74,7 @@ async function prepareSearch(options: HuntOptions): Promise<Omit<SearchOptions, 
     variants,
     nodeCounts: [nodeCount, ...smallerCounts],
     durationMs,
-    keepGoing: Boolean(options.keepGoing),
+    keepGoing,
   };
 }
 
@@ -147,7 +150,7 @@ export async function hunt(options: HuntOptions = {}): Promise<HuntResult> {
     seed: basePlan.seed,
     startedAt,
     endedAt: getEpochMs(),
-    command: formatCommand({ ...options, seed: basePlan.seed } as SoakOptions).replace("soak", "hunt"),
+    command: formatCommand("hunt", { ...options, seed: basePlan.seed } as SoakOptions),
     outputDirectory: output.path,
     cluster: { name: cluster.name, version: search.serverVersion, settings: cluster.settings },
     findings: list.findings,

@@ -7,6 +7,7 @@ import { isWorkerStep } from "../faults/step.ts";
 import { getActiveMs } from "../platform/clock.ts";
 import { createUsageError, Failure, Status } from "../platform/status.ts";
 import { deriveSeed, type Plan } from "../soak/plan.ts";
+import { readOwnEvents } from "../soak/saved-run.ts";
 import { maxPayloadBytes } from "../workload/load.ts";
 import { Coverage } from "./coverage.ts";
 import type { FindingList, TimedSighting } from "./findings.ts";
@@ -14,7 +15,7 @@ import { generateScenario, generateSurvey, type SearchSpace } from "./generator.
 import { investigate } from "./investigation.ts";
 import { lightLoad } from "./load.ts";
 import { createPlan, type Scenario, type Variants } from "./scenario.ts";
-import { readTrialEvents, type Trial, type TrialRunner } from "./trials.ts";
+import type { Trial, TrialRunner } from "./trials.ts";
 
 export interface SearchOptions {
   /** The plan of a soak with the user's flags. Its rounds are the selected faults that the cluster can take. */
@@ -94,7 +95,7 @@ export class Search {
     const { basePlan, variants } = this.#options;
     const trial = await this.#runner.run(createPlan(basePlan, variants, scenario), this.#signal);
     const { verdict, result, round, reason } = trial;
-    if (result) this.coverage.addRun(scenario, result, readTrialEvents(trial), !verdict);
+    if (result) this.coverage.addRun(scenario, result, readOwnEvents(trial.runDirectory), !verdict);
     if (verdict === "ERROR" && !round) this.coverage.addUntestedRound();
     if (verdict === "INCONCLUSIVE" && !round) this.inconclusiveReason = reason;
     this.#hasWorkers ||= Boolean(result?.cluster.hasWorkers);

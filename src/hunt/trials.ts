@@ -1,6 +1,6 @@
 /** Runs each scenario as `xce_test replay` through zx, in a sandbox of its own. The exit code is the verdict. */
 
-import { readFileSync, rmSync } from "node:fs";
+import { rmSync } from "node:fs";
 import { join } from "node:path";
 import pLimit, { type LimitFunction } from "p-limit";
 import { isFinding, type Verdict, verdicts } from "../checker/verdict.ts";
@@ -9,7 +9,6 @@ import { getErrorMessage } from "../platform/status.ts";
 import { findDecidingRound } from "../report/cause.ts";
 import { readResult } from "../report/read.ts";
 import type { RoundResult, RunResult } from "../report/result.ts";
-import type { TimedEvent } from "../soak/events.ts";
 import { OutputDirectory } from "../soak/output-directory.ts";
 import type { Plan } from "../soak/plan.ts";
 import { writePlan } from "../soak/saved-run.ts";
@@ -26,12 +25,6 @@ export interface Trial extends Disposable {
   runDirectory: string;
   result?: RunResult;
 }
-
-export const readTrialEvents = ({ runDirectory }: Trial): TimedEvent[] =>
-  readFileSync(join(runDirectory, "events.jsonl"), "utf8")
-    .trimEnd()
-    .split("\n")
-    .map((line) => JSON.parse(line));
 
 export class TrialRunner {
   /** Its `concurrency` is the number of sandboxes that run at once. */

@@ -120,8 +120,12 @@ export async function stopProcessTree(
   // A paused process handles no signal but SIGKILL until it continues.
   if (signal !== "SIGKILL") await sendSignal(() => listTree().filter(({ stopped }) => stopped), "SIGCONT");
   for (let tree = listTree(); tree.length > 0; tree = listTree()) {
-    await waitUntil(() => !tree.some(isAlive), deadline - getActiveMs());
-    const survivor = tree.find(isAlive);
+    let survivor: ProcessInfo | undefined;
+    const haveAllEnded = (): boolean => {
+      survivor = tree.find(isAlive);
+      return !survivor;
+    };
+    await waitUntil(haveAllEnded, deadline - getActiveMs());
     if (survivor)
       throw new Error(`process ${survivor.pid} (${survivor.name}) is still running ${timeoutMs} ms after ${signal}`);
   }

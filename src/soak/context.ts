@@ -3,7 +3,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Member } from "../client/backend.ts";
 import type { Cluster, ClusterNode, NodeExit } from "../cluster/cluster.ts";
-import { Failure, Status } from "../platform/status.ts";
+import { Failure, getStatus, Status } from "../platform/status.ts";
 import type { Fault } from "./custom-fault.ts";
 import { ignoreUnavailable } from "./effects.ts";
 import type { NodeTable } from "./node-table.ts";
@@ -74,6 +74,20 @@ export async function abortOnNodeExit(
     if (exits?.length) controller.abort(new NodeExitError(exits));
   }, exitPollIntervalMs);
   await wait(AbortSignal.any([signal, controller.signal])).finally(() => clearInterval(timer));
+}
+
+/** Resolves to the error of a wait for a cluster that stayed unavailable. Any other error, or a signal, is thrown. */
+export async function catchUnavailable(
+  { signal }: RunContext,
+  wait: () => Promise<unknown>,
+): Promise<Error | undefined> {
+  try {
+    await wait();
+    return undefined;
+  } catch (error) {
+    if (getStatus(error) !== Status.unavailable || signal.aborted) throw error;
+    return error as Error;
+  }
 }
 
 /** Health must last for `holdMs`. It throws a Failure with the status `unavailable` at the timeout. */

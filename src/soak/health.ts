@@ -7,6 +7,7 @@ import { rejectOnAbort, waitUntil } from "../platform/wait.ts";
 import { assertRepliesAreValid, describeReplies, testAdapterFunctions } from "./adapter-functions.ts";
 import { listMembers, listNodes, NodeExitError, type RunContext, waitUntilHealthy } from "./context.ts";
 import { ignoreUnavailable } from "./effects.ts";
+import { repeatWhileOverloaded } from "./overload.ts";
 import { assertSuccess } from "./script-process.ts";
 
 /** Patroni records a standby as fit for promotion two seconds after it has named it. */
@@ -65,6 +66,12 @@ async function checkFirstHealth(context: RunContext): Promise<void> {
   await context.cluster.syncDisks?.();
   context.output.writeEvent({ type: "cluster", cluster: { version, hasWorkers, nodes: context.nodeTable.addresses } });
   context.isPrepared = true;
+}
+
+/** The wait that decides whether the cluster has recovered from a fault. */
+export function waitForRejoin(context: RunContext): Promise<void> {
+  const { electTimeoutMs, options } = context;
+  return repeatWhileOverloaded(context, () => waitUntilHealthy(context, electTimeoutMs, options.rejoinSettle));
 }
 
 /** Runs `wait`. A node that exits meanwhile is started again, but only once, and `wait` then runs again. */

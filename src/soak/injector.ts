@@ -1,18 +1,15 @@
 /** Injects a round's actions, records each before it happens, and reverts whatever is left in place. */
 
 import { type ClusterNode, type FaultAction, type FaultEffect, getNodeNumbers } from "../cluster/cluster.ts";
-import { parseControlWord } from "../cluster/control.ts";
-import { runOnNodes } from "../cluster/control-action.ts";
 import { type ActiveFault, RoundState } from "../faults/state.ts";
-import { actionRules, type FaultKind } from "../faults/step.ts";
+import type { FaultKind } from "../faults/step.ts";
 import { quoteShellWord } from "../platform/shell.ts";
 import { Failure, getErrorMessage, Status } from "../platform/status.ts";
 import { rejectOnAbort, waitUntil } from "../platform/wait.ts";
 import { listNodes, type RunContext, waitForPrimary } from "./context.ts";
-import type { Action, Fault } from "./custom-fault.ts";
 import type { Scene } from "./effects.ts";
 
-interface InjectionRequest {
+export interface InjectionRequest {
   /** Absent for an action that leaves nothing in place. */
   kind?: FaultKind;
   targets: ClusterNode[];
@@ -69,7 +66,7 @@ export class Injector {
     };
     const isShutdownAtRisk = action.type === "terminate" && this.state.listFaults().length > 0;
     const inject = (): Promise<void> => (isShutdownAtRisk ? this.#terminateOrKill(action) : cluster.inject(action));
-    return this.#inject({ kind, targets, action, revertAction: action, inject, revert });
+    return this.inject({ kind, targets, action, revertAction: action, inject, revert });
   }
 
   /** A correct server's shutdown may wait for a peer that another fault has cut off. A supervisor would then kill it. */
@@ -89,38 +86,7 @@ export class Injector {
     });
   }
 
-  injectCustom({ strike, undo }: Fault, targets: ClusterNode[]): Promise<Injection> {
-    const { cluster, output, electTimeoutMs: timeoutMs, signal } = this.#context;
-    const parseAction = (word: Action): FaultAction | undefined =>
-      typeof word === "string" ? parseControlWord(word, targets).action : undefined;
-    const runWord = (word: Action, action: FaultAction | undefined, isUndo: boolean): Promise<void> => {
-      if (typeof word === "string") {
-        const isRevert = action?.type === "command" ? isUndo : parseControlWord(word, targets).isRevert;
-        return cluster[isRevert ? "revert" : "inject"](action as FaultAction);
-      }
-      const createCall = (node: ClusterNode) => ({
-        label: `(the script's function ${word.name}, on node ${node.number})`,
-        run: () => word(node),
-      });
-      return runOnNodes(targets, createCall, { timeoutMs, signal, writeTranscript: output.writeTranscript }, isUndo);
-    };
-    const action = parseAction(strike);
-    // Nothing is known of any other action, so its nodes count as running but unavailable, as under a network fault.
-    const kind = Object.values(actionRules).find(({ type }) => type && type === action?.type)?.injects ?? "network";
-    // `start` reverts a power cut as it does a kill, and a driver may need to know which it was.
-    const revertAction = undo === "start" && kind === "stop" ? action : parseAction(undo);
-    const inject = (): Promise<void> => runWord(strike, action, false);
-    return this.#inject({
-      kind,
-      targets,
-      action,
-      revertAction,
-      inject,
-      revert: () => runWord(undo, revertAction, true),
-    });
-  }
-
-  async #inject({ kind, targets, action, revertAction, inject, revert }: InjectionRequest): Promise<Injection> {
+  async inject({ kind, targets, action, revertAction, inject, revert }: InjectionRequest): Promise<Injection> {
     const { output, cluster, signal } = this.#context;
     const id = createInjectionId();
     const nodes = getNodeNumbers({ nodes: targets });

@@ -10,12 +10,13 @@ import { rejectOnAbort, waitUntil } from "../platform/wait.ts";
 import { formatNodes } from "../report/format.ts";
 import { listNodes, type RunContext } from "./context.ts";
 import type { Fault } from "./custom-fault.ts";
+import { createCustomRequest } from "./custom-injection.ts";
 import { ignoreUnavailable, verifyDown, verifyStopped } from "./effects.ts";
 import { type Injection, Injector } from "./injector.ts";
 import { createRandom, deriveSeed, type PlannedRound } from "./plan.ts";
 import { beginsRecovery, SiteRecorder } from "./sites.ts";
 import { createAction } from "./step-actions.ts";
-import { runWait, StepSkipped } from "./waits.ts";
+import { runWait, StepSkipped, waitForRejoinUnderLoad } from "./waits.ts";
 import type { Workload } from "./workload.ts";
 
 const maxJitterMs = 10;
@@ -88,17 +89,17 @@ export class Interpreter {
     const isDegraded = ({ role }: ClusterNode): boolean => role === "down" || role === "starting";
     let nodes = (await listNodes(context).catch(ignoreUnavailable)) ?? [];
     // On a busy machine, a healthy node can miss one poll, and a cluster can hold an election with no fault.
-    if (nodes.some(isDegraded) || !nodes.some(({ role }) => role === "primary")) {
-      await runWait(this, { wait: "health" }).catch((error) => {
-        if (getStatus(error) !== Status.liveness) throw error;
-      });
-      nodes = await listNodes(context);
-    }
+    const isHealthy = !nodes.some(isDegraded) && nodes.some(({ role }) => role === "primary");
+    const failure = isHealthy ? undefined : await waitForRejoinUnderLoad(this);
+    if (!isHealthy) nodes = await listNodes(context);
     const degraded = nodes.find(isDegraded);
-    if (degraded)
-      throw new Failure(Status.unavailable, `node ${degraded.number} is ${degraded.role}, so nothing was injected`);
     const primary = nodes.find(({ role }) => role === "primary");
-    if (!primary) throw new Failure(Status.unavailable, `${formatNoPrimary(nodes)}, so nothing was injected`);
+    if (degraded || !primary || failure) {
+      const cause = degraded
+        ? `node ${degraded.number} is ${degraded.role}`
+        : (failure?.message ?? formatNoPrimary(nodes));
+      throw new Failure(Status.unavailable, `${cause}, so nothing was injected`);
+    }
     context.output.writeEvent({ type: "measurement", primary: primary.number });
     await context.cluster.markLogs?.();
     await this.workload.beginSteps();
@@ -117,7 +118,8 @@ export class Interpreter {
     const targets = fault.victims(nodes, createRandom(this.round.seed, "custom"));
     if (targets.length === 0) throw new StepSkipped(`no node is a victim for ${fault.name}`);
     this.writeSentence(`Inject ${fault.name} on ${formatNodes(targets.map(({ number }) => number))}`);
-    await fault.confirm((await this.injector.injectCustom(fault, targets)).scene);
+    const { scene } = await this.injector.inject(createCustomRequest(this.context, fault, targets));
+    await fault.confirm(scene);
   }
 
   async #runStep(step: Step): Promise<void> {

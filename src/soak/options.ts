@@ -132,7 +132,7 @@ export function parseNumericOptions(
 }
 
 /** For display: a control command or an adapter shows only its program. */
-export function formatCommand({ out, repeat, json, ...options }: SoakOptions): string {
+export function formatCommand(subcommand: string, { out, repeat, json, ...options }: SoakOptions): string {
   const flags = Object.entries(options).flatMap(([name, value]) => {
     const flag = `--${getFlagName(name)}`;
     if (value === undefined || typeof value === "boolean") return value ? [flag] : [];
@@ -146,5 +146,5 @@ export function formatCommand({ out, repeat, json, ...options }: SoakOptions): s
       ? Object.entries(value).flatMap((pair) => [flag, pair.join("=")])
       : [flag, String(value)];
   });
-  return ["xce_test", "soak", ...flags].map(quoteShellWord).join(" ");
+  return ["xce_test", subcommand, ...flags].map(quoteShellWord).join(" ");
 }

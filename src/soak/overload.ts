@@ -1,8 +1,7 @@
 /** Gives a cluster on this machine more time to recover while other work keeps the cores from it. */
 
 import { availableParallelism, loadavg } from "node:os";
-import { getStatus, Status } from "../platform/status.ts";
-import { NodeExitError, type RunContext } from "./context.ts";
+import { catchUnavailable, NodeExitError, type RunContext } from "./context.ts";
 
 /** Above this load average for each core, a server takes several times as long to recover. */
 const maxLoadPerCore = 3;
@@ -12,19 +11,17 @@ const maxRepeatCount = 3;
  * Runs `wait` again after its timeout, for as long as the machine is overloaded. A timeout that the user has set stands,
  * and so does that of a hunt's round, since the hunt confirms a slow recovery with no other cluster running.
  */
-export async function repeatWhileOverloaded(context: RunContext, wait: () => Promise<unknown>): Promise<unknown> {
-  const { cluster, plan, options, output, signal } = context;
+export async function repeatWhileOverloaded(context: RunContext, wait: () => Promise<unknown>): Promise<void> {
+  const { cluster, plan, options, output } = context;
   const mayRepeat = cluster.isOwned && !options.electTimeout && !plan.rounds.some(({ isGenerated }) => isGenerated);
   for (let repeatCount = 0; ; repeatCount++) {
-    try {
-      return await wait();
-    } catch (error) {
-      const [load = 0] = loadavg();
-      const isTimeout = getStatus(error) === Status.unavailable && !(error instanceof NodeExitError) && !signal.aborted;
-      const isOverloaded = load > maxLoadPerCore * availableParallelism();
-      if (!mayRepeat || !isTimeout || !isOverloaded || repeatCount === maxRepeatCount) throw error;
-      const text = `a wait timed out at a load average of ${Math.round(load)}, so it was repeated`;
-      output.writeEvent({ type: "note", text });
-    }
+    const failure = await catchUnavailable(context, wait);
+    if (!failure) return;
+    const [load = 0] = loadavg();
+    const isOverloaded = load > maxLoadPerCore * availableParallelism();
+    if (!mayRepeat || failure instanceof NodeExitError || !isOverloaded || repeatCount === maxRepeatCount)
+      throw failure;
+    const text = `a wait timed out at a load average of ${Math.round(load)}, so it was repeated`;
+    output.writeEvent({ type: "note", text });
   }
 }

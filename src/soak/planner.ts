@@ -3,15 +3,15 @@
 import { randomInt } from "node:crypto";
 import { parseUrl } from "../backends/registry.ts";
 import { formatDisplayUrl } from "../client/url.ts";
-import type { ActionType, Cluster } from "../cluster/cluster.ts";
+import type { Cluster } from "../cluster/cluster.ts";
 import { faultGroups, findFault, findFaultGroup } from "../faults/catalog.ts";
-import { getInvalidReason } from "../faults/state.ts";
-import { findCrashStep, isActionStep, isWorkerStep, listActionTypes } from "../faults/step.ts";
+import { findCrashStep, listActionTypes } from "../faults/step.ts";
 import { maskSecrets, registerCommandSecrets, registerSecretVariables } from "../platform/secrets.ts";
 import { createUsageError } from "../platform/status.ts";
 import { parseOptionalInteger } from "../platform/values.ts";
 import { parseDefect } from "../reference/defects.ts";
 import { maxPayloadBytes } from "../workload/load.ts";
+import { assertAvailable, getIncompleteReason, getUnavailableReason, mayHaveWorkers } from "./availability.ts";
 import { type Fault, listCustomActionTypes } from "./custom-fault.ts";
 import { formatCommand, parseNumericOptions, type SoakOptions, validateOptions } from "./options.ts";
 import {
@@ -49,36 +49,6 @@ async function planCluster(options: SoakOptions, nodeCount?: number): Promise<Cl
   return { type: "control", masters, control: command, directory: process.cwd(), isSupervised: Boolean(supervised) };
 }
 
-/** Whether an adapter has `consume` is known only once the cluster runs. */
-const mayHaveWorkers = ({ system }: Cluster): boolean => system.schemes.includes("stdio");
-
-/** Why the steps do not fit this cluster, whatever machine it is on. */
-function getInapplicableReason({ steps, forEachNode }: PlannedRound, cluster: Cluster): string | undefined {
-  const { maintenanceNames = [], nodeCount } = cluster;
-  const command = steps
-    .filter(isActionStep)
-    .find((step) => step.command && !maintenanceNames.includes(step.command))?.command;
-  if (command) return `the cluster has no maintenance command "${command}"`;
-  if (steps.some(isWorkerStep) && !mayHaveWorkers(cluster))
-    return "it needs a job queue: a stdio: adapter that has consume";
-  return getInvalidReason(steps, nodeCount, forEachNode);
-}
-
-const getUnsupportedReason = (types: string[], cluster: Cluster): string | undefined =>
-  types.map((type) => cluster.getUnsupportedReason(type as ActionType)).find(Boolean);
-
-/** Why the round cannot run on the cluster, with the remedy. */
-export const getUnavailableReason = (
-  round: PlannedRound,
-  cluster: Cluster,
-  types = listActionTypes(round.steps),
-): string | undefined => getInapplicableReason(round, cluster) ?? getUnsupportedReason(types, cluster);
-
-export function assertAvailable(round: PlannedRound, cluster: Cluster, types?: string[]): void {
-  const reason = getUnavailableReason(round, cluster, types);
-  if (reason) throw createUsageError(`cannot inject ${round.fault}: ${reason}`);
-}
-
 /** A fault that came with its group waits for jobs no longer than this, so that the default soak of a slow system ends. */
 const maxGroupWaitMs = 8000;
 
@@ -108,27 +78,6 @@ function listRounds(
     return [round];
   });
   return rounds.map((round, index) => ({ ...round, seed: deriveSeed(seed, index) }));
-}
-
-/** A sandbox that lacks what a fault needs runs the others, but must not pass, or CI would stay green without them. */
-function getIncompleteReason(rounds: PlannedRound[], cluster: Cluster): string | undefined {
-  if (cluster.driver !== "sandbox") return undefined;
-  const reasons = new Map(
-    rounds.flatMap((round) => {
-      const reason = !getInapplicableReason(round, cluster) && getUnavailableReason(round, cluster);
-      return reason ? [[round.fault, reason] as const] : [];
-    }),
-  );
-  if (reasons.size === 0) return undefined;
-  const getChoice = ({ fault, isNamed }: PlannedRound): string | undefined => {
-    if (isNamed) return fault;
-    const [group, faults = {}] = Object.entries(faultGroups).find(([, members]) => fault in members) ?? [];
-    if (!Object.keys(faults).some((name) => reasons.has(name))) return group;
-    return getUnavailableReason(createRound(findFault(fault), 0), cluster) ? undefined : fault;
-  };
-  const choices = [...new Set(rounds.flatMap((round) => getChoice(round) ?? []))];
-  const remedies = [...new Set(reasons.values())].join("; ");
-  return `this machine cannot run ${reasons.size} of the faults: ${remedies}; to accept a run without them, pass --faults ${choices}`;
 }
 
 function planRounds(
@@ -191,7 +140,9 @@ function formatRepeatCommand(options: SoakOptions, seed: number, electTimeout?: 
   if (repeat) registerCommandSecrets(repeat);
   const displayUrl = masters && parseUrl(masters).system.isAdapter ? formatDisplayUrl(parseUrl(masters)) : masters;
   return maskSecrets(
-    repeat ? `XCE_SEED=${seed} ${repeat}` : formatCommand({ ...options, masters: displayUrl, electTimeout, seed }),
+    repeat
+      ? `XCE_SEED=${seed} ${repeat}`
+      : formatCommand("soak", { ...options, masters: displayUrl, electTimeout, seed }),
   );
 }
 

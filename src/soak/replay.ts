@@ -15,12 +15,10 @@ import { parseAssignments, parseInteger, parseOptionalInteger } from "../platfor
 import { formatCount } from "../report/format.ts";
 import { readResult } from "../report/read.ts";
 import type { RunResult } from "../report/result.ts";
-
+import { assertAvailable } from "./availability.ts";
 import { filterEvents } from "./events.ts";
-
 import { createDefaultPath } from "./output-directory.ts";
 import { createPlannedCluster, type Plan } from "./plan.ts";
-import { assertAvailable } from "./planner.ts";
 import { readEvents, readPlan, refuseWithoutConsent } from "./saved-run.ts";
 import { selectRounds } from "./schedule.ts";
 import { runPlan } from "./soak.ts";

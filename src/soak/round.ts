@@ -3,11 +3,10 @@
 import { isActionStep } from "../faults/step.ts";
 import { Status } from "../platform/status.ts";
 import { ClosingWorkload } from "./closing-restart.ts";
-import { listNodes, monitorRoles, type RunContext, waitUntilHealthy } from "./context.ts";
-import { checkHealth } from "./health.ts";
+import { listNodes, monitorRoles, type RunContext } from "./context.ts";
+import { checkHealth, waitForRejoin } from "./health.ts";
 import { Interpreter } from "./interpreter.ts";
 import { LoadWorkload } from "./load.ts";
-import { repeatWhileOverloaded } from "./overload.ts";
 import { createFailedOutcome, Phases } from "./phases.ts";
 import type { PlannedRound } from "./plan.ts";
 import { QueueWorkload } from "./queue.ts";
@@ -41,19 +40,14 @@ async function runPhases(
       await workload.stop();
       // If no step ran, an unhealthy cluster is INCONCLUSIVE and not LIVENESS.
       await phases.runRecovery(interpreter.hasStarted ? "rejoin" : "health", () => waitForRejoin(context));
+      // This only records the final roles.
+      await listNodes(context, true).catch(() => {});
       // A disk that has failed is reported by the check.
       await interpreter.sites.recordSites(interpreter.injector.state.nodes).catch(() => {});
     }
   }
   await workload.stop();
   await workload.check(phases, isLast());
-}
-
-async function waitForRejoin(context: RunContext): Promise<void> {
-  const { electTimeoutMs, options } = context;
-  await repeatWhileOverloaded(context, () => waitUntilHealthy(context, electTimeoutMs, options.rejoinSettle));
-  // This only records the final roles.
-  await listNodes(context, true).catch(() => {});
 }
 
 /** A server may exit on a disk error, and on a sequence of faults that nobody has reviewed. */

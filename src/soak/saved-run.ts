@@ -13,7 +13,7 @@ import { registerCommandSecrets, registerSecretVariables } from "../platform/sec
 import { createUsageError } from "../platform/status.ts";
 import { escapeLines } from "../platform/text.ts";
 import { readRunFile } from "../report/read.ts";
-import { type SavedEvent, savedEventSchema } from "./events.ts";
+import { type SavedEvent, savedEventSchema, type TimedEvent } from "./events.ts";
 import type { OutputDirectory } from "./output-directory.ts";
 import { createRound, deriveSeed, type Plan, planSchema, setCrashPoint } from "./plan.ts";
 
@@ -72,17 +72,25 @@ export function readPlan(directory: string): { plan: Plan; isRecordedHere: boole
 
 const savedEventTypes: string[] = savedEventSchema.options.map(({ entries }) => entries.type.literal);
 
-/** A last line without a newline was cut short, before the change that it describes was made. */
+/** Only the `type` of each event is validated. A last line without a newline was cut short, and is left out. */
+const parseEvents = (content: string): { type: string }[] =>
+  content
+    .split("\n")
+    .slice(0, -1)
+    .filter((line) => line.trim())
+    .map((line) => v.parse(v.looseObject({ type: text }), JSON.parse(line)));
+
+/** An event is written before the change that it describes, so one that was cut short describes none. */
 export const readEvents = (directory: string): SavedEvent[] =>
   readRunFile(directory, "events.jsonl", (content) =>
-    content
-      .split("\n")
-      .slice(0, -1)
-      .filter((line) => line.trim())
-      .map((line) => v.parse(v.looseObject({ type: text }), JSON.parse(line)))
+    parseEvents(content)
       .filter(({ type }) => savedEventTypes.includes(type))
       .map((event) => v.parse(savedEventSchema, event)),
   );
+
+/** Every event of a run that this same program has just written, which therefore needs no validation. */
+export const readOwnEvents = (directory: string): TimedEvent[] =>
+  readRunFile(directory, "events.jsonl", parseEvents) as TimedEvent[];
 
 function formatCommands({ cluster, upgrade = {} }: Plan): string {
   if (cluster.type === "reference") return "the reference cluster, which runs no shell command";

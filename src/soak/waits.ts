@@ -2,8 +2,8 @@
 
 import { setTimeout as sleep } from "node:timers/promises";
 import type { WaitStep } from "../faults/step.ts";
-import { Failure, getErrorMessage, getStatus, Status } from "../platform/status.ts";
-import { type RunContext, waitUntilHealthy } from "./context.ts";
+import { Failure, Status } from "../platform/status.ts";
+import { catchUnavailable, type RunContext, waitUntilHealthy } from "./context.ts";
 import {
   ignoreUnavailable,
   verifyIsolation,
@@ -11,8 +11,8 @@ import {
   waitForFailover,
   waitForPausedTakeover,
 } from "./effects.ts";
+import { waitForRejoin } from "./health.ts";
 import type { Injection, Injector } from "./injector.ts";
-import { repeatWhileOverloaded } from "./overload.ts";
 import type { SiteRecorder } from "./sites.ts";
 import type { Workload } from "./workload.ts";
 
@@ -123,45 +123,42 @@ const waitForEffect: Wait = async (waitContext, { ms }) => {
 async function waitForDamagedNode(waitContext: WaitContext, damage: Injection, ms?: number): Promise<void> {
   const { context, injector, workload } = waitContext;
   const timeoutMs = Math.min(context.electTimeoutMs, ms ?? damagedStartTimeoutMs);
-  try {
+  const failure = await catchUnavailable(context, async () => {
     await waitUntilHealthy(context, timeoutMs, context.options.rejoinSettle);
     // A node may find the damage only once it has work to do.
     await workload.waitForJobs(context.signal);
     await waitUntilHealthy(context, timeoutMs, context.options.rejoinSettle);
-    injector.keep(damage);
-  } catch (error) {
-    if (getStatus(error) !== Status.unavailable || context.signal.aborted) throw error;
-    const path = damage.effect.damagedFile?.path;
-    const outcome = path ? `with ${path} damaged, so the file was restored` : "without its data, so that was restored";
-    context.output.writeEvent({
-      type: "note",
-      text: `node ${damage.nodes} refused to serve ${outcome}: ${getErrorMessage(error)}`,
-    });
-    await injector.revert(damage);
-    // The effect now says whether the restore discarded any of the node's writes.
-    if (path) await injector.waitForEffect(damage, 0);
-  }
+  });
+  if (!failure) return injector.keep(damage);
+  const path = damage.effect.damagedFile?.path;
+  const outcome = path ? `with ${path} damaged, so the file was restored` : "without its data, so that was restored";
+  const text = `node ${damage.nodes} refused to serve ${outcome}: ${failure.message}`;
+  context.output.writeEvent({ type: "note", text });
+  await injector.revert(damage);
+  // The effect now says whether the restore discarded any of the node's writes.
+  if (path) await injector.waitForEffect(damage, 0);
+}
+
+/** Resolves to the failure of the wait, if the cluster did not become healthy. The load is then left stopped. */
+export async function waitForRejoinUnderLoad({ context, workload }: WaitContext): Promise<Error | undefined> {
+  const { electTimeoutMs, options, signal } = context;
+  if (!(await catchUnavailable(context, () => waitUntilHealthy(context, electTimeoutMs / 4, options.rejoinSettle))))
+    return undefined;
+  // A correct node may be unable to catch up while the load keeps the machine busy, so it is judged without the load.
+  await workload.waitUntilIdle();
+  const failure = await catchUnavailable(context, () => waitForRejoin(context));
+  if (!failure) await workload.waitForJobs(signal, 1);
+  return failure;
 }
 
 const waitForHealth: Wait = async (waitContext, { ms }) => {
-  const { context, injector, workload } = waitContext;
-  const { electTimeoutMs, options, signal } = context;
+  const { context, injector } = waitContext;
   const [damage] = injector.state.listFaults("damage");
   if (damage) return waitForDamagedNode(waitContext, damage, ms);
-  const wait = (timeoutMs = electTimeoutMs): Promise<void> =>
-    waitUntilHealthy(context, timeoutMs, options.rejoinSettle);
-  function getTimeoutMessage(error: unknown): string {
-    if (getStatus(error) !== Status.unavailable || signal.aborted) throw error;
-    return getErrorMessage(error);
-  }
-  const timeoutMessage = await wait(ms ?? electTimeoutMs / 4).catch(getTimeoutMessage);
-  if (!timeoutMessage || ms !== undefined) return;
-  // A correct node may be unable to catch up while the load keeps the machine busy, so it is judged without the load.
-  await workload.waitUntilIdle();
-  await repeatWhileOverloaded(context, wait).catch((error) => {
-    throw new Failure(Status.liveness, `a node did not rejoin: ${getTimeoutMessage(error)}`);
-  });
-  await workload.waitForJobs(signal, 1);
+  if (ms !== undefined)
+    return catchUnavailable(context, () => waitUntilHealthy(context, ms, context.options.rejoinSettle));
+  const failure = await waitForRejoinUnderLoad(waitContext);
+  if (failure) throw new Failure(Status.liveness, `a node did not rejoin: ${failure.message}`);
 };
 
 const waits: Record<WaitStep["wait"], Wait> = {

@@ -3,7 +3,8 @@ import * as v from "valibot";
 import { expect, test } from "vitest";
 import { builtInFaults } from "../../src/faults/catalog.ts";
 import { findInvalidStep } from "../../src/faults/state.ts";
-import { generateScenario } from "../../src/hunt/generator.ts";
+import { Coverage } from "../../src/hunt/coverage.ts";
+import { generateScenario, generateSurvey } from "../../src/hunt/generator.ts";
 import { createPlan, includesActions, listActions } from "../../src/hunt/scenario.ts";
 import { shrinkScenario } from "../../src/hunt/shrinker.ts";
 import { roundSchema } from "../../src/soak/plan.ts";
@@ -20,17 +21,19 @@ const createTarget = (site, trigger, steps, attemptCount = 0) => ({
   attemptCount,
   nodeCount: 3,
   variants: [],
-  round: { steps },
+  round: { steps, options: { maxPayloadBytes: 32 } },
+});
+
+const createSpace = (names = faultNames) => ({
+  faults: names.map((name) => builtInFaults[name].steps),
+  maintenanceNames: ["compact"],
+  nodeCounts: [3, 1],
+  variantNames: ["small", "frequent"],
+  maxPayloadBytes: 4096,
 });
 
 function generate(seed, names = faultNames, guidance = {}) {
-  const space = {
-    faults: names.map((name) => builtInFaults[name].steps),
-    maintenanceNames: ["compact"],
-    nodeCounts: [3, 1],
-    variantNames: ["small", "frequent"],
-    maxPayloadBytes: 4096,
-  };
+  const space = createSpace(names);
   const targets = [createTarget("write wal", "load", []), createTarget("rename snap", "recovery", recoverySteps, 3)];
   return generateScenario(seed, space, { examples: [], targets, knownScenarios: [], ...guidance }).scenario;
 }
@@ -40,8 +43,10 @@ const listRounds = (count, ...args) =>
 
 test("a scenario depends only on its inputs, and each of its rounds is valid and uses only the selected actions", () => {
   const property = fc.property(fc.nat(), fc.subarray(faultNames, { minLength: 1 }), (seed, names) => {
-    const scenario = generate(seed, names);
-    expect(generate(seed, names)).toEqual(scenario);
+    // The default targets include a round that kills a follower, which only a hunt with that fault could have run.
+    const guidance = names.includes("kill-follower") ? {} : { targets: [createTarget("write wal", "load", [])] };
+    const scenario = generate(seed, names, guidance);
+    expect(generate(seed, names, guidance)).toEqual(scenario);
     const allowedActions = [
       "maintenance",
       ...listActions(names.map((name) => builtInFaults[name])).map(({ action }) => action),
@@ -61,7 +66,7 @@ test("a scenario depends only on its inputs, and each of its rounds is valid and
 });
 
 test("generated rounds run on the interpreter, and leave no fault in place", async () => {
-  const scenarios = Array.from({ length: 25 }, (_, seed) => generate(seed));
+  const scenarios = [...Array.from({ length: 25 }, (_, seed) => generate(seed)), ...generateSurvey(1, createSpace())];
   const runs = scenarios.flatMap(({ rounds, nodeCount }) => rounds.map((round) => simulateRound(round, { nodeCount })));
   for (const { isRestored } of await Promise.all(runs)) expect(isRestored).toBe(true);
 });
@@ -77,6 +82,83 @@ test("most rounds are short, and some overlap their faults or crash in a recover
     "crash-point",
     "start",
     "effect",
+  ]);
+});
+
+const listStepNames = ({ steps }) => steps.map(({ action, wait }) => action ?? wait);
+const hasLongLag = ({ steps }) => steps.some(({ count }) => count >= 6000);
+
+test("the survey runs each selected fault once, and each maintenance command on one node with no jobs left", () => {
+  const [maintenance, ...others] = generateSurvey(1, createSpace(["pause-primary", "recovery-crash", "power-cut"]));
+  expect(maintenance).toMatchObject({
+    nodeCount: 1,
+    variants: ["small", "frequent"],
+    rounds: [{ fault: "maintenance", options: { deletePercent: 100 } }],
+  });
+  expect(others.map(({ nodeCount, rounds }) => [nodeCount, rounds.map(listStepNames)])).toEqual([
+    [3, [["kill", "jobs", "start"]]],
+    [
+      3,
+      [
+        ["pause", "takeover", "resume"],
+        ["power-cut", "start"],
+      ],
+    ],
+  ]);
+});
+
+test("a long lag is the last round of its scenario, and needs another node that serves", () => {
+  const scenarios = Array.from({ length: 200 }, (_, seed) => generate(seed));
+  const lagging = scenarios.filter(({ rounds }) => rounds.some(hasLongLag));
+  expect(lagging.length).toBeGreaterThan(5);
+  for (const { nodeCount, rounds } of lagging)
+    expect([nodeCount, rounds.findIndex(hasLongLag)]).toEqual([3, rounds.length - 1]);
+});
+
+/** The targets of one run of the survey's maintenance round, whose last command syncs `db` eight times. */
+function collectMaintenanceTargets() {
+  const [scenario] = generateSurvey(1, createSpace());
+  const createSites = (trigger, count) => ({ type: "sites", trigger, sites: ["sync db"], counts: [count] });
+  const events = [
+    { type: "round", round: scenario.rounds[0] },
+    createSites("load", 30),
+    createSites("maintenance compact", 50),
+    { type: "action" },
+    createSites("maintenance compact", 8),
+    { type: "phase", phase: "revert" },
+    createSites("maintenance compact", 20),
+  ];
+  const coverage = new Coverage();
+  coverage.addRun(scenario, { crashSites: [], rounds: [] }, events, false);
+  return [...coverage.targets.values()];
+}
+
+test("a site's visits are counted in the last maintenance command alone", () => {
+  expect(collectMaintenanceTargets().map(({ trigger, visitCount }) => [trigger, visitCount])).toEqual([
+    ["load", undefined],
+    ["maintenance compact", 8],
+  ]);
+});
+
+test("a sweep repeats a round on its cluster and load, and crashes at a counted site's last visits first", () => {
+  const [, target] = collectMaintenanceTargets();
+  const scenarios = Array.from({ length: 100 }, (_, seed) => generate(seed, faultNames, { targets: [target] }));
+  const sweep = scenarios.find(({ rounds }) => rounds.every(({ options }) => options === target.round.options));
+  expect(sweep).toMatchObject({ nodeCount: 1, variants: ["small", "frequent"] });
+  expect(sweep.rounds.map(({ steps }) => steps.at(-3))).toMatchObject([
+    { site: "sync db", skip: 7, crash: "kill" },
+    { site: "sync db", skip: 6, crash: "power-cut" },
+  ]);
+});
+
+test("a crash in a node's catch-up is armed on that node, just before the heal", () => {
+  const steps = [{ action: "isolate", target: "follower", as: "lagging", seed: 1 }];
+  const rounds = listRounds(40, faultNames, { targets: [createTarget("rename snap", "recovery", steps)] });
+  expect(rounds.find((round) => round.steps[1]?.site).steps).toMatchObject([
+    { action: "isolate" },
+    { action: "crash-point", target: "lagging" },
+    { action: "heal" },
+    { wait: "effect" },
   ]);
 });
 

@@ -28,5 +28,11 @@ test.for([
   };
   let callCount = 0;
   const wait = () => (++callCount > failureCount ? Promise.resolve(true) : Promise.reject(error));
-  expect([await repeatWhileOverloaded(context, wait).catch(() => false), callCount]).toEqual(expected);
+  expect([
+    await repeatWhileOverloaded(context, wait).then(
+      () => true,
+      () => false,
+    ),
+    callCount,
+  ]).toEqual(expected);
 });
