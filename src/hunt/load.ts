@@ -16,13 +16,13 @@ const heavy = { rate: 400, jobs: 100, concurrency: 16 };
 /** A long lag would take a minute at any other rate. A server needs the least CPU time for jobs that arrive together. */
 const burst = { rate: 3000, jobs: 30, concurrency: 64 };
 
-const minPayloadBytes = 32;
+export const minPayloadBytes = 32;
 const maxBytesPerSecond = 3_000_000;
 /** Each round checks the whole scope, so a scope is purged early. */
 const maxJobs = 2000;
 
 /** What a round has when the search has no reason to vary its load. */
-export const lightLoad: Load = { ...light, maxJobs };
+export const lightLoad: Load = { ...light, maxJobs, payloadBytes: minPayloadBytes, maxPayloadBytes: minPayloadBytes };
 
 export const hasLongLag = (steps: Step[]): boolean =>
   steps.some((step) => !isActionStep(step) && (step.count ?? 0) >= longLagJobCount);

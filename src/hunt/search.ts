@@ -31,7 +31,7 @@ export interface SearchOptions {
 }
 
 /** With this many sightings waiting for their investigation, the search pauses, which bounds its use of the disk. */
-const maxPendingCount = 5;
+const maxPendingCount = 15;
 const maxNoteCount = 20;
 
 export class Search {
@@ -50,7 +50,8 @@ export class Search {
   readonly #signal: AbortSignal;
   readonly #startedMs = getActiveMs();
   #investigations = Promise.resolve();
-  #pendingCount = 0;
+  /** The sightings that wait for their investigation, and the one that is being investigated. */
+  readonly #pendingSightings = new Set<TimedSighting>();
   #scenarioCount = 0;
   /** The scenarios that are still to run before any is drawn. */
   #survey: Scenario[] = [];
@@ -141,8 +142,9 @@ export class Search {
     // One plan runs even if the start of the cluster has used up the whole duration.
     const hasTime = (): boolean => this.#scenarioCount === 0 || getActiveMs() < this.deadline;
     while (!this.#signal.aborted && hasTime() && !this.#findings.isFull) {
-      const isExclusive = this.#pendingCount > 0 && (!keepGoing || this.#runner.limit.concurrency === 1);
-      if (isExclusive || this.#pendingCount >= maxPendingCount) {
+      const pendingCount = this.#pendingSightings.size;
+      const isExclusive = pendingCount > 0 && (!keepGoing || this.#runner.limit.concurrency === 1);
+      if (isExclusive || pendingCount >= maxPendingCount) {
         await sleep(100);
         continue;
       }
@@ -164,11 +166,19 @@ export class Search {
     const rounds = scenario.rounds.slice(0, trial.round?.number);
     const sighting = { scenario: { ...scenario, rounds }, trial, foundAfterMs: getActiveMs() - this.#startedMs };
     if (this.#findings.countIfKnown(sighting)) return;
-    this.#pendingCount++;
+    this.#pendingSightings.add(sighting);
     this.#investigations = this.#investigations
-      .then(() => this.#investigate(sighting, nodeCounts))
-      .catch((error) => this.#controller.abort(error))
-      .finally(() => this.#pendingCount--);
+      .then(() => this.#investigateNext(nodeCounts))
+      .catch((error) => this.#controller.abort(error));
+  }
+
+  /** One bug is often sighted in many ways, so a kind of finding that is new goes first. */
+  async #investigateNext(nodeCounts: number[]): Promise<void> {
+    const sightings = [...this.#pendingSightings];
+    const isNew = ({ trial }: TimedSighting): boolean =>
+      !this.#findings.findings.some(({ kind }) => kind === trial.kind);
+    const sighting = sightings.find(isNew) ?? (sightings[0] as TimedSighting);
+    await this.#investigate(sighting, nodeCounts).finally(() => this.#pendingSightings.delete(sighting));
   }
 
   async #investigate(sighting: TimedSighting, nodeCounts: number[]): Promise<void> {

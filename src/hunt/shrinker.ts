@@ -1,7 +1,9 @@
 /** Removes rounds, steps, nodes and variants from a scenario for as long as its finding recurs. No I/O. */
 
-import { type ActionStep, isActionStep, type Step } from "../faults/step.ts";
+import { isDeepStrictEqual } from "node:util";
+import { type ActionStep, actionRules, isActionStep, type Step } from "../faults/step.ts";
 import type { PlannedRound } from "../soak/plan.ts";
+import { type Load, minPayloadBytes } from "./load.ts";
 import { listActions, nameRound, removeInvalidSteps, type Scenario } from "./scenario.ts";
 
 /** A simplification that has failed once is not tried again on a smaller scenario, so it has an identity. */
@@ -16,12 +18,20 @@ function normalize(scenario: Scenario): Scenario {
   return { ...scenario, rounds };
 }
 
-/** The plainer action that does most of what `step` does. */
-function simplifyAction(step: ActionStep): ActionStep | undefined {
+const noDeletes: Load = { deletePercent: 0 };
+const smallPayloads: Load = { maxPayloadBytes: minPayloadBytes };
+
+const withOptions = (scenario: Scenario, options: Load): Scenario => ({
+  ...scenario,
+  rounds: scenario.rounds.map((round) => ({ ...round, options: { ...round.options, ...options } })),
+});
+
+/** The plainer action that does most of what `step` does, or `step` itself if there is none. */
+function simplifyAction(step: ActionStep): ActionStep {
   const { action, target, as, seed, crash, skip, writes } = step;
   if (action === "crash-point") return { action: crash ?? "kill", target: crash === "kill" ? target : "all", as, seed };
   if (skip || writes) return { ...step, skip: undefined, writes: undefined };
-  return action === "power-cut" && !step.directories ? { action: "kill", target, as, seed } : undefined;
+  return action === "power-cut" && !step.directories ? { action: "kill", target, as, seed } : step;
 }
 
 /** The first later action on the node that `removedStep` named chooses that node in its place. */
@@ -38,30 +48,26 @@ function removeAction(round: PlannedRound, removedStep: ActionStep): PlannedRoun
   return { ...round, steps: steps.map(retarget) };
 }
 
+/** Two steps are needed anyway: a final revert, which a round always does, and the wait that gives a crash time to happen. */
+const isRemovableStep = (step: Step): boolean =>
+  isActionStep(step) ? Boolean(actionRules[step.action].reverts) && step.target !== "all" : step.wait !== "effect";
+
 /** Smaller scenarios, those that remove the most first. The finding is in the last round. */
 function listCandidates(scenario: Scenario, nodeCounts: number[]): Candidate[] {
   const { rounds, variants, nodeCount } = scenario;
   const withRounds = (newRounds: PlannedRound[]): Scenario => ({ ...scenario, rounds: newRounds });
-  const replaceStep = (oldStep: Step, ...newSteps: Step[]): Scenario =>
-    withRounds(
-      rounds.map((round) => ({
-        ...round,
-        steps: round.steps.flatMap((step) => (step === oldStep ? newSteps : [step])),
-      })),
-    );
-  const withOptions = (options: PlannedRound["options"]): Scenario =>
-    withRounds(rounds.map((round) => ({ ...round, options: { ...round.options, ...options } })));
+  const mapSteps = (replace: (step: Step) => Step | Step[]): Scenario =>
+    withRounds(rounds.map((round) => ({ ...round, steps: round.steps.flatMap(replace) })));
   const actions = listActions(rounds);
-  const otherSteps = rounds.flatMap(({ steps }) => steps).filter((step) => !actions.includes(step as ActionStep));
-  const hasOption = (isSet: (options: NonNullable<PlannedRound["options"]>) => unknown): boolean =>
-    rounds.some(({ options = {} }) => isSet(options));
-  return [
-    ...[1, 2, 4]
-      .filter((count) => count < rounds.length)
-      .map((count): Candidate => [`last ${count}`, withRounds(rounds.slice(-count))]),
+  const removableSteps = rounds.flatMap(({ steps }) => steps).filter(isRemovableStep);
+  const withoutWaits = mapSteps((step) => (!isActionStep(step) && isRemovableStep(step) ? [] : step));
+  const candidates: Candidate[] = [
+    ...[1, 2, 4].map((count): Candidate => [`last ${count}`, withRounds(rounds.slice(-count))]),
     ...(rounds.length > 1 ? rounds : []).map(
       (round): Candidate => [round.seed, withRounds(rounds.filter((other) => other !== round))],
     ),
+    // Each try takes a fresh cluster, and most findings need none of these details, so they are first removed together.
+    ["details", withOptions({ ...withoutWaits, variants: [] }, { ...noDeletes, ...smallPayloads })],
     ...actions.map((step): Candidate => [step, withRounds(rounds.map((round) => removeAction(round, step)))]),
     ...nodeCounts
       .filter((count) => count < nodeCount)
@@ -69,21 +75,17 @@ function listCandidates(scenario: Scenario, nodeCounts: number[]): Candidate[] {
     ...variants.map(
       (name): Candidate => [`variant ${name}`, { ...scenario, variants: variants.filter((other) => other !== name) }],
     ),
-    ...actions.flatMap((step): Candidate[] => {
-      const simplerStep = simplifyAction(step);
-      return simplerStep ? [[`simplify ${step.seed} ${step.action}`, replaceStep(step, simplerStep)]] : [];
-    }),
-    ...(hasOption(({ deletePercent }) => deletePercent)
-      ? [["deletes", withOptions({ deletePercent: 0 })] as Candidate]
-      : []),
-    ...(hasOption(({ maxPayloadBytes = 0 }) => maxPayloadBytes > 32)
-      ? [["payloads", withOptions({ maxPayloadBytes: 32 })] as Candidate]
-      : []),
-    // Two steps stay: the final start, which a round does anyway, and the wait that gives a crash time to happen.
-    ...otherSteps
-      .filter((step) => (isActionStep(step) ? step.target !== "all" : step.wait !== "effect"))
-      .map((step): Candidate => [step, replaceStep(step)]),
+    ...actions.map(
+      (step): Candidate => [
+        `simplify ${step.seed} ${step.action}`,
+        mapSteps((other) => (other === step ? simplifyAction(step) : other)),
+      ],
+    ),
+    ["deletes", withOptions(scenario, noDeletes)],
+    ["payloads", withOptions(scenario, smallPayloads)],
+    ...removableSteps.map((step): Candidate => [step, mapSteps((other) => (other === step ? [] : other))]),
   ];
+  return candidates.filter(([, candidate]) => !isDeepStrictEqual(candidate, scenario));
 }
 
 interface ShrinkOptions {
