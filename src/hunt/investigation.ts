@@ -40,13 +40,11 @@ const getPassCount = ({ rounds }: Scenario, roundCount: number): number =>
 async function runRepeatedly(
   { runner, signal }: InvestigationContext,
   plan: Plan,
-  { kind, runCount, endsAtFirst }: { kind?: string; runCount: number; endsAtFirst: boolean },
+  { kind, runCount }: { kind?: string; runCount: number },
 ): Promise<{ replayCount: number; recurrences: Trial[] }> {
-  const controller = new AbortController();
   const runOnce = async (): Promise<Trial> => {
-    const trial = await runner.run(plan, AbortSignal.any([signal, controller.signal]));
+    const trial = await runner.run(plan, signal);
     if (trial.kind !== kind) trial[Symbol.dispose]();
-    else if (endsAtFirst) controller.abort();
     return trial;
   };
   const trials = (await Promise.all(Array.from({ length: runCount }, runOnce))).filter(({ verdict }) => verdict);
@@ -63,7 +61,7 @@ async function replay(
   const { kind } = previous.trial;
   context.showActivity(`replaying a finding (${kind})`);
   const plan = context.createPlan(scenario, getPassCount(scenario, 8));
-  const { replayCount, recurrences } = await runRepeatedly(context, plan, { kind, runCount, endsAtFirst: false });
+  const { replayCount, recurrences } = await runRepeatedly(context, plan, { kind, runCount });
   const [trial, ...otherTrials] = recurrences;
   if (!trial)
     return previous.replayCount > 0 || scenario !== previous.scenario ? previous : { ...previous, replayCount };
@@ -74,19 +72,19 @@ async function replay(
 function shrink(context: InvestigationContext, { scenario, trial: { kind } }: Sighting): Promise<Scenario> {
   const { runner, nodeCounts, signal } = context;
   const deadline = getActiveMs() + shrinkBudgetMs;
-  async function hasFinding(candidate: Scenario): Promise<boolean> {
+  async function countRecurrences(candidate: Scenario): Promise<number> {
     const plan = context.createPlan(candidate, getPassCount(candidate, 3));
     const quickPlan = { ...plan, options: { ...plan.options, settle: candidateSettleMs } };
-    const { recurrences } = await runRepeatedly(context, quickPlan, { kind, runCount: 2, endsAtFirst: true });
+    const { recurrences } = await runRepeatedly(context, quickPlan, { kind, runCount: 2 });
     for (const trial of recurrences) trial[Symbol.dispose]();
-    return recurrences.length > 0;
+    return recurrences.length;
   }
   context.showActivity(`shrinking a finding (${kind})`);
   const isOver = (): boolean => signal.aborted || getActiveMs() > deadline;
   return shrinkScenario(scenario, {
     nodeCounts,
     batchSize: Math.ceil(runner.limit.concurrency / 2),
-    hasFinding,
+    countRecurrences,
     isOver,
   });
 }

@@ -93,19 +93,23 @@ interface ShrinkOptions {
   nodeCounts: number[];
   /** How many candidates are tried at once. */
   batchSize: number;
-  /** Resolves to whether the scenario has the finding. */
-  hasFinding(scenario: Scenario): Promise<boolean>;
+  /** Runs the scenario a fixed number of times, and resolves to how many of the runs had the finding. */
+  countRecurrences(scenario: Scenario): Promise<number>;
   isOver(): boolean;
 }
 
-/** Resolves to the smallest scenario that was seen to have the finding. */
+/**
+ * Resolves to the smallest scenario that was seen to have the finding. A candidate must have it as often as the scenario
+ * that it replaces, or a series of chance results would end in one that seldom fails.
+ */
 export async function shrinkScenario(
   original: Scenario,
-  { nodeCounts, batchSize, hasFinding, isOver }: ShrinkOptions,
+  { nodeCounts, batchSize, countRecurrences, isOver }: ShrinkOptions,
 ): Promise<Scenario> {
   const rejected = new Set<unknown>();
   let scenario = original;
   let reviewedScenario = original;
+  let requiredCount = 1;
   while (!isOver()) {
     const batch = listCandidates(scenario, nodeCounts)
       .filter(([identity]) => !rejected.has(identity))
@@ -119,9 +123,10 @@ export async function shrinkScenario(
       for (const action of actions.length > 1 ? actions : []) rejected.delete(action);
       for (const name of scenario.variants) rejected.delete(`variant ${name}`);
     }
-    const outcomes = await Promise.all(batch.map(([, candidate]) => hasFinding(candidate)));
-    for (const [index, [identity]] of batch.entries()) if (!outcomes[index]) rejected.add(identity);
-    scenario = batch[outcomes.indexOf(true)]?.[1] ?? scenario;
+    const counts = await Promise.all(batch.map(([, candidate]) => countRecurrences(candidate)));
+    requiredCount = Math.max(requiredCount, ...counts);
+    for (const [index, [identity]] of batch.entries()) if (counts[index] !== requiredCount) rejected.add(identity);
+    scenario = batch[counts.indexOf(requiredCount)]?.[1] ?? scenario;
   }
   return scenario;
 }

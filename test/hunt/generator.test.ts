@@ -190,11 +190,11 @@ test("shrinking keeps what a finding needs, removes every other action, and trie
       fc.pre(actions.length > 0);
       const culprit = actions[choice % actions.length];
       const neededVariants = original.variants.slice(0, 1);
-      const hasFinding = async ({ rounds, variants, nodeCount }) => {
+      const countRecurrences = async ({ rounds, variants, nodeCount }) => {
         for (const { steps } of rounds) expect(findInvalidStep(steps, nodeCount)).toBeUndefined();
-        return listActions(rounds).includes(culprit) && neededVariants.every((name) => variants.includes(name));
+        return Number(listActions(rounds).includes(culprit) && neededVariants.every((name) => variants.includes(name)));
       };
-      const shrunk = await shrinkScenario(original, { nodeCounts: [3, 1], batchSize, hasFinding, isOver: () => false });
+      const shrunk = await shrinkScenario(original, { nodeCounts: [3, 1], batchSize, countRecurrences, isOver: () => false });
       expect([listActions(shrunk.rounds), shrunk.rounds.length, shrunk.variants]).toEqual([
         [culprit],
         1,
@@ -205,14 +205,30 @@ test("shrinking keeps what a finding needs, removes every other action, and trie
   await fc.assert(property, { seed: 7411, numRuns: 60 });
 });
 
+test("shrinking keeps a step without which the finding is rare", async () => {
+  const [pause, wait, kill] = [
+    { action: "pause", target: "follower", seed: 1 },
+    { wait: "time", ms: 1000 },
+    { action: "kill", target: "primary", seed: 2 },
+  ];
+  const rounds = [[kill], [pause, wait, kill]].map((steps, seed) => ({ seed, steps }));
+  const countRecurrences = async (scenario) => {
+    const { steps } = scenario.rounds.at(-1);
+    return steps.includes(kill) ? 1 + Number(steps.includes(wait)) : 0;
+  };
+  const options = { nodeCounts: [3], batchSize: 1, countRecurrences, isOver: () => false };
+  const shrunk = await shrinkScenario({ nodeCount: 3, variants: [], rounds }, options);
+  expect(shrunk.rounds.map(({ steps }) => steps)).toEqual([[wait, kill]]);
+});
+
 test("shrinking stops when its budget is spent", async () => {
   let attemptCount = 0;
-  const hasFinding = async () => ++attemptCount === 0;
+  const countRecurrences = async () => Number(++attemptCount === 0);
   const original = generate(1);
   const shrunk = await shrinkScenario(original, {
     nodeCounts: [3],
     batchSize: 1,
-    hasFinding,
+    countRecurrences,
     isOver: () => attemptCount >= 3,
   });
   expect([shrunk, attemptCount]).toEqual([original, 3]);
