@@ -38,6 +38,10 @@ function increment(counts: Record<string, number>, name: string | number): boole
 const getCost = ({ round }: Example): number =>
   round.steps.length + 10 * listActions([round]).filter(({ site }) => site).length;
 
+/** Leaves out the sites of a new scope and of the previous check, which no step can reach. The steps begin on a primary. */
+const listStepEvents = (events: TimedEvent[]): TimedEvent[] =>
+  events.slice(events.findIndex((event) => event.type === "measurement" && event.primary));
+
 /** The events from the round's last action to the end of its steps. */
 const listLastActionEvents = (events: TimedEvent[]): TimedEvent[] =>
   events.slice(
@@ -105,7 +109,7 @@ export class Coverage {
   #addSites(example: Example, events: TimedEvent[]): boolean {
     const countedEvents = endsWithCountedMaintenance(example.round.steps) ? listLastActionEvents(events) : [];
     const sizeBefore = this.targets.size;
-    for (const event of filterEvents(events, "sites")) {
+    for (const event of filterEvents(listStepEvents(events), "sites")) {
       const { trigger, sites, counts } = event;
       for (const [index, site] of sites.entries()) {
         const getKey = (name: string): string => `${example.nodeCount > 1} ${name} ${site}`;

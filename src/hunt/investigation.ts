@@ -19,6 +19,8 @@ export interface Conclusion extends Sighting {
 
 interface InvestigationContext {
   runner: TrialRunner;
+  /** How many of the sandboxes the search leaves to the investigation. */
+  countSandboxes(): number;
   nodeCounts: number[];
   signal: AbortSignal;
   createPlan(scenario: Scenario, passCount: number): Plan;
@@ -26,6 +28,7 @@ interface InvestigationContext {
 }
 
 const shrinkBudgetMs = 180_000;
+const runsPerCandidate = 2;
 const finalReplayCount = 5;
 /** These run one at a time, and each waits for a timeout. */
 const livenessReplayCount = 2;
@@ -70,12 +73,12 @@ async function replay(
 }
 
 function shrink(context: InvestigationContext, { scenario, trial: { kind } }: Sighting): Promise<Scenario> {
-  const { runner, nodeCounts, signal } = context;
+  const { nodeCounts, signal } = context;
   const deadline = getActiveMs() + shrinkBudgetMs;
   async function countRecurrences(candidate: Scenario): Promise<number> {
     const plan = context.createPlan(candidate, getPassCount(candidate, 3));
     const quickPlan = { ...plan, options: { ...plan.options, settle: candidateSettleMs } };
-    const { recurrences } = await runRepeatedly(context, quickPlan, { kind, runCount: 2 });
+    const { recurrences } = await runRepeatedly(context, quickPlan, { kind, runCount: runsPerCandidate });
     for (const trial of recurrences) trial[Symbol.dispose]();
     return recurrences.length;
   }
@@ -83,7 +86,7 @@ function shrink(context: InvestigationContext, { scenario, trial: { kind } }: Si
   const isOver = (): boolean => signal.aborted || getActiveMs() > deadline;
   return shrinkScenario(scenario, {
     nodeCounts,
-    batchSize: Math.ceil(runner.limit.concurrency / 2),
+    batchSize: Math.ceil(context.countSandboxes() / runsPerCandidate),
     countRecurrences,
     isOver,
   });

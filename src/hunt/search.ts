@@ -82,7 +82,7 @@ export class Search {
     };
     this.#survey = generateSurvey(basePlan.seed, space);
     this.activity = "searching";
-    const workers = Array.from({ length: this.#runner.limit.concurrency }, () => this.#runWorker(space));
+    const workers = Array.from({ length: this.#runner.limit.concurrency }, (_, index) => this.#runWorker(space, index));
     await Promise.all(workers.map((worker) => worker.catch((error) => this.#controller.abort(error))));
     await this.#investigations;
     if (this.#controller.signal.reason instanceof Error) throw this.#controller.signal.reason;
@@ -137,14 +137,24 @@ export class Search {
     return scenario;
   }
 
-  async #runWorker(space: SearchSpace): Promise<void> {
-    const { keepGoing } = this.#options;
-    // One plan runs even if the start of the cluster has used up the whole duration.
-    const hasTime = (): boolean => this.#scenarioCount === 0 || getActiveMs() < this.deadline;
-    while (!this.#signal.aborted && hasTime() && !this.#findings.isFull) {
-      const pendingCount = this.#pendingSightings.size;
-      const isExclusive = pendingCount > 0 && (!keepGoing || this.#runner.limit.concurrency === 1);
-      if (isExclusive || pendingCount >= maxPendingCount) {
+  /** One plan runs even if the start of the cluster has used up the whole duration. */
+  #hasTime(): boolean {
+    return this.#scenarioCount === 0 || getActiveMs() < this.deadline;
+  }
+
+  /** An investigation's runs are short and depend on each other, so they must not wait behind the search's long plans. */
+  #countSearchSandboxes(): number {
+    const { concurrency } = this.#runner.limit;
+    const pendingCount = this.#pendingSightings.size;
+    if (pendingCount === 0) return concurrency;
+    const isPaused =
+      !this.#options.keepGoing || !this.#hasTime() || concurrency === 1 || pendingCount >= maxPendingCount;
+    return isPaused ? 0 : Math.ceil(concurrency / 2);
+  }
+
+  async #runWorker(space: SearchSpace, index: number): Promise<void> {
+    while (!this.#signal.aborted && this.#hasTime() && !this.#findings.isFull) {
+      if (index >= this.#countSearchSandboxes()) {
         await sleep(100);
         continue;
       }
@@ -188,6 +198,7 @@ export class Search {
     const conclusion = await investigate(
       {
         runner: this.#runner,
+        countSandboxes: () => this.#runner.limit.concurrency - this.#countSearchSandboxes(),
         nodeCounts,
         signal: this.#signal,
         createPlan: (scenario, passCount) => createPlan(basePlan, variants, scenario, passCount),

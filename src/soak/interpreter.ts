@@ -47,6 +47,7 @@ export class Interpreter {
 
   async runSteps(): Promise<void> {
     const { context, round, injector } = this;
+    await this.sites.recordSites(injector.state.nodes);
     await sleep(createRandom(round.seed)() * maxJitterMs);
     const nodes = await this.#assertHealthy();
     this.hasStarted = true;

@@ -121,6 +121,8 @@ function collectMaintenanceTargets() {
   const createSites = (trigger, count) => ({ type: "sites", trigger, sites: ["sync db"], counts: [count] });
   const events = [
     { type: "round", round: scenario.rounds[0] },
+    { ...createSites("load", 1), sites: ["create scope"] },
+    { type: "measurement", primary: 1 },
     createSites("load", 30),
     createSites("maintenance compact", 50),
     { type: "action" },
