@@ -2,6 +2,7 @@
 
 import { getActiveMs } from "../platform/clock.ts";
 import type { Plan } from "../soak/plan.ts";
+import { hasLongLag, increaseLoad } from "./load.ts";
 import type { Scenario } from "./scenario.ts";
 import { shrinkScenario } from "./shrinker.ts";
 import type { Trial, TrialRunner } from "./trials.ts";
@@ -29,15 +30,21 @@ interface InvestigationContext {
 
 const shrinkBudgetMs = 180_000;
 const runsPerCandidate = 2;
-const finalReplayCount = 5;
+const finalReplays = { runCount: 5, roundCount: 8 };
+const longReplays = { runCount: 5, roundCount: 16 };
 /** These run one at a time, and each waits for a timeout. */
-const livenessReplayCount = 2;
+const livenessReplays = { runCount: 2, roundCount: 8 };
 /** A candidate only steers the shrinking, and the final replays wait for the whole `--settle`. */
 const candidateSettleMs = 1500;
 
+/** A round with a long lag takes as long as this many others. */
+const longLagRoundCount = 4;
+
 /** Timing is not deterministic, so a short scenario is repeated within one run, which ends at its first finding. */
-const getPassCount = ({ rounds }: Scenario, roundCount: number): number =>
-  Math.max(1, Math.floor(roundCount / rounds.length));
+function getPassCount({ rounds }: Scenario, roundCount: number): number {
+  const length = rounds.reduce((sum, { steps }) => sum + (hasLongLag(steps) ? longLagRoundCount : 1), 0);
+  return Math.max(1, Math.floor(roundCount / length));
+}
 
 /** Runs `plan` `runCount` times, and returns the runs that ended. Only those with a finding of `kind` keep their directory. */
 async function runRepeatedly(
@@ -54,20 +61,22 @@ async function runRepeatedly(
   return { replayCount: trials.length, recurrences: trials.filter((trial) => trial.kind === kind) };
 }
 
-/** Replays `scenario`. If the finding recurs, that run replaces `previous` as the evidence. */
+/** Replays `scenario`. If the finding recurs at least as often as in `previous`, one of these runs becomes the evidence. */
 async function replay(
   context: InvestigationContext,
   previous: Conclusion,
   scenario: Scenario,
-  runCount: number,
+  { runCount, roundCount }: { runCount: number; roundCount: number },
 ): Promise<Conclusion> {
   const { kind } = previous.trial;
   context.showActivity(`replaying a finding (${kind})`);
-  const plan = context.createPlan(scenario, getPassCount(scenario, 8));
+  const plan = context.createPlan(scenario, getPassCount(scenario, roundCount));
   const { replayCount, recurrences } = await runRepeatedly(context, plan, { kind, runCount });
   const [trial, ...otherTrials] = recurrences;
-  if (!trial)
+  if (!trial || recurrences.length < previous.recurrenceCount) {
+    for (const unusedTrial of recurrences) unusedTrial[Symbol.dispose]();
     return previous.replayCount > 0 || scenario !== previous.scenario ? previous : { ...previous, replayCount };
+  }
   for (const unusedTrial of [previous.trial, ...otherTrials]) unusedTrial[Symbol.dispose]();
   return { scenario, trial, replayCount, recurrenceCount: recurrences.length };
 }
@@ -99,17 +108,20 @@ function shrink(context: InvestigationContext, { scenario, trial: { kind } }: Si
 export async function investigate(context: InvestigationContext, sighting: Sighting): Promise<Conclusion | undefined> {
   const { limit } = context.runner;
   const seenOnce = { ...sighting, replayCount: 0, recurrenceCount: 0 };
-  if (sighting.trial.kind !== "liveness")
-    return replay(context, seenOnce, await shrink(context, sighting), finalReplayCount);
+  if (sighting.trial.kind !== "liveness") {
+    const scenario = await shrink(context, sighting);
+    const conclusion = await replay(context, seenOnce, scenario, finalReplays);
+    if (2 * conclusion.recurrenceCount > finalReplays.runCount) return conclusion;
+    // A finding that depends on which jobs are stored becomes frequent with more jobs and more rounds.
+    return replay(context, conclusion, increaseLoad(scenario), longReplays);
+  }
   const { concurrency } = limit;
   limit.concurrency = 1;
   try {
-    const confirmed = await replay(context, seenOnce, sighting.scenario, livenessReplayCount);
+    const confirmed = await replay(context, seenOnce, sighting.scenario, livenessReplays);
     if (confirmed.recurrenceCount === 0) return undefined;
     const scenario = await shrink(context, confirmed);
-    return scenario === confirmed.scenario
-      ? confirmed
-      : await replay(context, confirmed, scenario, livenessReplayCount);
+    return scenario === confirmed.scenario ? confirmed : await replay(context, confirmed, scenario, livenessReplays);
   } finally {
     limit.concurrency = concurrency;
   }

@@ -3,6 +3,7 @@
 import { isActionStep, type Step } from "../faults/step.ts";
 import type { PlanOptions } from "../soak/plan.ts";
 import type { Chooser } from "./random.ts";
+import type { Scenario } from "./scenario.ts";
 
 export type Load = Partial<PlanOptions>;
 
@@ -42,4 +43,19 @@ export function drawRoundLoad(chooser: Chooser, load: Load, steps: Step[], nodeC
   const intensity = chooser.pick(nodeCount === 1 ? [light, medium, heavy] : [light, light, light, light, medium]);
   const maxRate = Math.ceil(maxBytesPerSecond / (load.maxPayloadBytes ?? minPayloadBytes));
   return { ...load, ...(intensity.rate > maxRate ? { ...light, rate: Math.min(light.rate, maxRate) } : intensity) };
+}
+
+/** Gives each round four times its rate, and a second's worth of jobs, up to those of a heavy round. */
+export function increaseLoad(scenario: Scenario): Scenario {
+  const rounds = scenario.rounds.map((round) => {
+    const { rate = heavy.rate } = round.options ?? {};
+    const options = {
+      ...round.options,
+      ...heavy,
+      rate: Math.min(heavy.rate, 4 * rate),
+      jobs: Math.min(heavy.jobs, 4 * rate),
+    };
+    return rate < heavy.rate ? { ...round, options } : round;
+  });
+  return { ...scenario, rounds };
 }
