@@ -5,7 +5,7 @@ import type { Plan } from "../soak/plan.ts";
 import { hasLongLag, increaseLoad } from "./load.ts";
 import type { Scenario } from "./scenario.ts";
 import { shrinkScenario } from "./shrinker.ts";
-import type { Trial, TrialRunner } from "./trials.ts";
+import { needsIdleMachine, type Trial, type TrialRunner } from "./trials.ts";
 
 /** A scenario, up to the round of its finding, and the run that is the evidence. */
 export interface Sighting {
@@ -18,7 +18,7 @@ export interface Conclusion extends Sighting {
   recurrenceCount: number;
 }
 
-interface InvestigationContext {
+export interface InvestigationContext {
   runner: TrialRunner;
   /** How many of the sandboxes the search leaves to the investigation. */
   countSandboxes(): number;
@@ -26,6 +26,8 @@ interface InvestigationContext {
   signal: AbortSignal;
   createPlan(scenario: Scenario, passCount: number): Plan;
   showActivity(text: string): void;
+  /** Takes a replay whose anomaly is not the one under investigation. */
+  reportOtherFinding(scenario: Scenario, trial: Trial): void;
 }
 
 const shrinkBudgetMs = 180_000;
@@ -46,15 +48,17 @@ function getPassCount({ rounds }: Scenario, roundCount: number): number {
   return Math.max(1, Math.floor(roundCount / length));
 }
 
-/** Runs `plan` `runCount` times, and returns the runs that ended. Only those with a finding of `kind` keep their directory. */
+/** Runs `plan` `runCount` times, and returns the runs that ended. `recurrences` have a finding of `kind`, and keep their directory. */
 async function runRepeatedly(
   { runner, signal }: InvestigationContext,
   plan: Plan,
-  { kind, runCount }: { kind?: string; runCount: number },
+  { kind, runCount, onOtherFinding }: { kind?: string; runCount: number; onOtherFinding?(trial: Trial): void },
 ): Promise<{ replayCount: number; recurrences: Trial[] }> {
   const runOnce = async (): Promise<Trial> => {
     const trial = await runner.run(plan, signal);
-    if (trial.kind !== kind) trial[Symbol.dispose]();
+    if (trial.kind === kind) return trial;
+    if (onOtherFinding && trial.kind && !needsIdleMachine(trial)) onOtherFinding(trial);
+    else trial[Symbol.dispose]();
     return trial;
   };
   const trials = (await Promise.all(Array.from({ length: runCount }, runOnce))).filter(({ verdict }) => verdict);
@@ -71,7 +75,8 @@ async function replay(
   const { kind } = previous.trial;
   context.showActivity(`replaying a finding (${kind})`);
   const plan = context.createPlan(scenario, getPassCount(scenario, roundCount));
-  const { replayCount, recurrences } = await runRepeatedly(context, plan, { kind, runCount });
+  const onOtherFinding = (trial: Trial): void => context.reportOtherFinding(scenario, trial);
+  const { replayCount, recurrences } = await runRepeatedly(context, plan, { kind, runCount, onOtherFinding });
   const [trial, ...otherTrials] = recurrences;
   if (!trial || recurrences.length < previous.recurrenceCount) {
     for (const unusedTrial of recurrences) unusedTrial[Symbol.dispose]();
@@ -108,7 +113,7 @@ function shrink(context: InvestigationContext, { scenario, trial: { kind } }: Si
 export async function investigate(context: InvestigationContext, sighting: Sighting): Promise<Conclusion | undefined> {
   const { limit } = context.runner;
   const seenOnce = { ...sighting, replayCount: 0, recurrenceCount: 0 };
-  if (sighting.trial.kind !== "liveness") {
+  if (!needsIdleMachine(sighting.trial)) {
     const scenario = await shrink(context, sighting);
     const conclusion = await replay(context, seenOnce, scenario, finalReplays);
     if (2 * conclusion.recurrenceCount > finalReplays.runCount) return conclusion;

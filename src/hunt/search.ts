@@ -1,4 +1,4 @@
-/** The search: several workers run generated scenarios, and each finding is investigated in turn. */
+/** The search: several workers run generated scenarios, and queue what they find for an investigation. */
 
 import { setTimeout as sleep } from "node:timers/promises";
 import { isFinding } from "../checker/verdict.ts";
@@ -10,11 +10,11 @@ import { deriveSeed, type Plan } from "../soak/plan.ts";
 import { readOwnEvents } from "../soak/saved-run.ts";
 import { maxPayloadBytes } from "../workload/load.ts";
 import { Coverage } from "./coverage.ts";
-import type { FindingList, TimedSighting } from "./findings.ts";
+import type { FindingList } from "./findings.ts";
 import { generateScenario, generateSurvey, type SearchSpace } from "./generator.ts";
-import { investigate } from "./investigation.ts";
 import { lightLoad } from "./load.ts";
 import { createPlan, type Scenario, type Variants } from "./scenario.ts";
+import { SightingQueue } from "./sightings.ts";
 import type { Trial, TrialRunner } from "./trials.ts";
 
 export interface SearchOptions {
@@ -30,8 +30,6 @@ export interface SearchOptions {
   signal: AbortSignal;
 }
 
-/** With this many sightings waiting for their investigation, the search pauses, which bounds its use of the disk. */
-const maxPendingCount = 15;
 const maxNoteCount = 20;
 
 export class Search {
@@ -48,10 +46,9 @@ export class Search {
   readonly #findings: FindingList;
   readonly #controller = new AbortController();
   readonly #signal: AbortSignal;
-  readonly #startedMs = getActiveMs();
-  #investigations = Promise.resolve();
-  /** The sightings that wait for their investigation, and the one that is being investigated. */
-  readonly #pendingSightings = new Set<TimedSighting>();
+  readonly #sightings: SightingQueue;
+  /** The sizes at which a round with no fault has passed, and the cluster's own. */
+  readonly #nodeCounts: number[] = [];
   #scenarioCount = 0;
   /** The scenarios that are still to run before any is drawn. */
   #survey: Scenario[] = [];
@@ -62,13 +59,31 @@ export class Search {
     this.#runner = runner;
     this.#findings = findings;
     this.#signal = AbortSignal.any([options.signal, this.#controller.signal]);
-    this.deadline = this.#startedMs + options.durationMs;
+    const { basePlan, variants, keepGoing, durationMs } = options;
+    const startedMs = getActiveMs();
+    this.deadline = startedMs + durationMs;
+    this.#sightings = new SightingQueue({
+      runner,
+      findings,
+      keepGoing,
+      startedMs,
+      nodeCounts: this.#nodeCounts,
+      signal: this.#signal,
+      createPlan: (scenario, passCount) => createPlan(basePlan, variants, scenario, passCount),
+      hasSearchTime: () => this.#hasTime(),
+      addNote: (text) => this.#addNote(text),
+      onFinding: () => keepGoing || this.#controller.abort("the first finding ends the hunt"),
+      showActivity: (text) => {
+        this.activity = text;
+      },
+    });
   }
 
   /** When it settles, every sandbox has ended. It throws if the cluster cannot pass a round without a fault. */
   async run(): Promise<void> {
     const { basePlan, cluster, variants } = this.#options;
-    const nodeCounts = await this.#findNodeCounts();
+    const nodeCounts = this.#nodeCounts;
+    nodeCounts.push(...(await this.#findNodeCounts()));
     const faults = basePlan.rounds
       .map(({ steps }) => steps)
       .filter((steps) => this.#hasWorkers || !steps.some(isWorkerStep));
@@ -83,8 +98,9 @@ export class Search {
     this.#survey = generateSurvey(basePlan.seed, space);
     this.activity = "searching";
     const workers = Array.from({ length: this.#runner.limit.concurrency }, (_, index) => this.#runWorker(space, index));
-    await Promise.all(workers.map((worker) => worker.catch((error) => this.#controller.abort(error))));
-    await this.#investigations;
+    const abort = (error: unknown): void => this.#controller.abort(error);
+    const search = Promise.all(workers.map((worker) => worker.catch(abort)));
+    await Promise.all([search, this.#sightings.run(search).catch(abort)]);
     if (this.#controller.signal.reason instanceof Error) throw this.#controller.signal.reason;
   }
 
@@ -117,7 +133,7 @@ export class Search {
       trial[Symbol.dispose]();
     }
     const { verdict, reason, result } = mainTrial;
-    if (verdict && isFinding(verdict)) this.#addSighting(scenarios[0] as Scenario, mainTrial, nodeCounts.slice(0, 1));
+    if (verdict && isFinding(verdict)) this.#sightings.add(scenarios[0] as Scenario, mainTrial);
     else if (verdict && verdict !== "PASS") {
       const directory = this.#findings.keepRun(mainTrial, "first-run");
       throw new Failure(
@@ -139,22 +155,13 @@ export class Search {
 
   /** One plan runs even if the start of the cluster has used up the whole duration. */
   #hasTime(): boolean {
+    if (this.#signal.aborted || this.#findings.isFull) return false;
     return this.#scenarioCount === 0 || getActiveMs() < this.deadline;
   }
 
-  /** An investigation's runs are short and depend on each other, so they must not wait behind the search's long plans. */
-  #countSearchSandboxes(): number {
-    const { concurrency } = this.#runner.limit;
-    const pendingCount = this.#pendingSightings.size;
-    if (pendingCount === 0) return concurrency;
-    const isPaused =
-      !this.#options.keepGoing || !this.#hasTime() || concurrency === 1 || pendingCount >= maxPendingCount;
-    return isPaused ? 0 : Math.ceil(concurrency / 2);
-  }
-
   async #runWorker(space: SearchSpace, index: number): Promise<void> {
-    while (!this.#signal.aborted && this.#hasTime() && !this.#findings.isFull) {
-      if (index >= this.#countSearchSandboxes()) {
+    while (this.#hasTime()) {
+      if (index >= this.#sightings.countSearchSandboxes()) {
         await sleep(100);
         continue;
       }
@@ -163,58 +170,12 @@ export class Search {
       // None of the selected faults may fit a smaller cluster.
       if (scenario.rounds.length === 0) continue;
       const trial = await this.#runScenario(scenario);
-      if (trial.kind) this.#addSighting(scenario, trial, space.nodeCounts);
+      if (trial.kind) this.#sightings.add(scenario, trial);
       else {
         if (trial.verdict && trial.verdict !== "PASS")
           this.#addNote(`a plan ended as ${trial.verdict}: ${trial.reason}`);
         trial[Symbol.dispose]();
       }
     }
-  }
-
-  #addSighting(scenario: Scenario, trial: Trial, nodeCounts: number[]): void {
-    const rounds = scenario.rounds.slice(0, trial.round?.number);
-    const sighting = { scenario: { ...scenario, rounds }, trial, foundAfterMs: getActiveMs() - this.#startedMs };
-    if (this.#findings.countIfKnown(sighting)) return;
-    this.#pendingSightings.add(sighting);
-    this.#investigations = this.#investigations
-      .then(() => this.#investigateNext(nodeCounts))
-      .catch((error) => this.#controller.abort(error));
-  }
-
-  /** One bug is often sighted in many ways, so a kind of finding that is new goes first. */
-  async #investigateNext(nodeCounts: number[]): Promise<void> {
-    const sightings = [...this.#pendingSightings];
-    const isNew = ({ trial }: TimedSighting): boolean =>
-      !this.#findings.findings.some(({ kind }) => kind === trial.kind);
-    const sighting = sightings.find(isNew) ?? (sightings[0] as TimedSighting);
-    await this.#investigate(sighting, nodeCounts).finally(() => this.#pendingSightings.delete(sighting));
-  }
-
-  async #investigate(sighting: TimedSighting, nodeCounts: number[]): Promise<void> {
-    const { basePlan, variants, keepGoing } = this.#options;
-    // Its cause may have been found while it waited.
-    if (this.#findings.countIfKnown(sighting)) return;
-    const conclusion = await investigate(
-      {
-        runner: this.#runner,
-        countSandboxes: () => this.#runner.limit.concurrency - this.#countSearchSandboxes(),
-        nodeCounts,
-        signal: this.#signal,
-        createPlan: (scenario, passCount) => createPlan(basePlan, variants, scenario, passCount),
-        showActivity: (text) => {
-          this.activity = text;
-        },
-      },
-      sighting,
-    );
-    this.activity = "searching";
-    if (conclusion) {
-      this.#findings.add(conclusion, sighting);
-      if (!keepGoing) this.#controller.abort("the first finding ends the hunt");
-      return;
-    }
-    this.#addNote(`not confirmed on an otherwise idle machine, and so not a finding: ${sighting.trial.reason}`);
-    sighting.trial[Symbol.dispose]();
   }
 }

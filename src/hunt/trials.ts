@@ -26,6 +26,9 @@ export interface Trial extends Disposable {
   result?: RunResult;
 }
 
+/** A busy machine can make a correct cluster slow, but it cannot make a node exit or change its data. */
+export const needsIdleMachine = ({ kind }: Trial): boolean => kind === "liveness" || kind === "stalled";
+
 export class TrialRunner {
   /** Its `concurrency` is the number of sandboxes that run at once. */
   readonly limit: LimitFunction;
