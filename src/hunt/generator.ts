@@ -1,16 +1,15 @@
 /** Generates scenarios. Each depends only on its seed, the coverage so far and the known findings. No I/O. */
 
-import { maxStepCount, type Step } from "../faults/step.ts";
 import { createRandom, type PlannedRound } from "../soak/plan.ts";
 import type { Example, SiteTarget } from "./coverage.ts";
 import { type Crash, createCrashSteps, getTargetWeight, isUntried } from "./crash-steps.ts";
-import { drawRoundLoad, drawScenarioLoad, hasLongLag, type Load, lightLoad } from "./load.ts";
+import { drawRoundLoad, drawScenarioLoad, hasLongLag } from "./load.ts";
 import { Chooser } from "./random.ts";
-import { includesActions, listActions, nameRound, removeInvalidSteps, type Scenario } from "./scenario.ts";
-import { appendMove, appendReverts, createCountedMaintenance, generateSteps, type Repertoire } from "./sequence.ts";
+import { includesActions, listActions, removeInvalidSteps, roundsPerScenario, type Scenario } from "./scenario.ts";
+import { createRound, generateSteps, type Repertoire } from "./sequence.ts";
 
 export interface SearchSpace extends Repertoire {
-  /** The sizes at which a round with no fault has passed, the largest first. */
+  /** The sizes at which a round with no fault has passed. */
   nodeCounts: number[];
   variantNames: string[];
   maxPayloadBytes: number;
@@ -31,17 +30,10 @@ export interface Proposal {
 
 type Configuration = Pick<Scenario, "nodeCount" | "variants">;
 
-/** Enough to repay the start of a cluster, and few enough that a finding's rounds are quick to shrink. */
-const roundsPerScenario = 8;
 const maxSweepProbability = 0.75;
 
 const fits = (example: Configuration, { nodeCount, variants }: Configuration): boolean =>
   example.nodeCount > 1 === nodeCount > 1 && example.variants.every((name) => variants.includes(name));
-
-function createRound(chooser: Chooser, drawnSteps: Step[], nodeCount: number, options?: Load): PlannedRound {
-  const steps = removeInvalidSteps(drawnSteps.slice(0, maxStepCount), nodeCount);
-  return { fault: nameRound(steps), seed: chooser.drawSeed(), steps, options, isGenerated: true };
-}
 
 /** A server may not repeat its work for a lagging node soon, and later checks would be slow, so a long lag comes last. */
 const isComplete = (rounds: PlannedRound[]): boolean =>
@@ -64,31 +56,6 @@ function listCrashes({ faults }: SearchSpace): Crash[] {
     .filter(({ action }) => action === "crash-point")
     .map(({ crash }) => crash);
   return crashes.includes(undefined) ? ["kill", "power-cut"] : crashes;
-}
-
-/**
- * The scenarios that begin a hunt, so that chance cannot leave the basic cases untried: each selected fault on its own,
- * and each maintenance command on the smallest cluster with no jobs left. Every variant is on, to reach the most sites.
- */
-export function generateSurvey(seed: number, space: SearchSpace): Scenario[] {
-  const chooser = new Chooser(createRandom(seed, "survey"));
-  const { faults, maintenanceNames, nodeCounts, variantNames: variants } = space;
-  const [nodeCount = 1] = nodeCounts;
-  const minNodeCount = Math.min(...nodeCounts);
-  const faultRounds = faults
-    .map((fault) => appendReverts(chooser, appendMove(chooser, [], fault, nodeCount) ?? [], nodeCount))
-    .filter((steps) => steps.length > 0)
-    .map((steps) => createRound(chooser, steps, nodeCount, drawRoundLoad(chooser, lightLoad, steps, nodeCount)));
-  const maintenanceRounds = maintenanceNames
-    .map((command) => appendMove(chooser, [], createCountedMaintenance(command), minNodeCount) ?? [])
-    .map((steps) => createRound(chooser, steps, minNodeCount, { ...lightLoad, deletePercent: 100 }));
-  const shortRounds = faultRounds.filter(({ steps }) => !hasLongLag(steps));
-  const shortGroups = Map.groupBy(shortRounds, (_, index) => Math.floor(index / roundsPerScenario)).values();
-  const longGroups = faultRounds.filter(({ steps }) => hasLongLag(steps)).map((round) => [round]);
-  return [
-    { nodeCount: minNodeCount, variants, rounds: maintenanceRounds },
-    ...[...longGroups, ...shortGroups].map((rounds) => ({ nodeCount, variants, rounds })),
-  ].filter(({ rounds }) => rounds.length > 0);
 }
 
 /** Repeats one round on the same cluster and load, each time with a crash at one of the sites that it reached. */

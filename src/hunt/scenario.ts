@@ -10,6 +10,9 @@ export interface Scenario {
   rounds: PlannedRound[];
 }
 
+/** Enough to repay the start of a cluster, and few enough that a finding's rounds are quick to shrink. */
+export const roundsPerScenario = 8;
+
 export type Variants = Record<string, Record<string, string>>;
 
 /** `basePlan` has the user's cluster and settings. The scenario's rounds are run `passCount` times, with other seeds. */

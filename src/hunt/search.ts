@@ -11,10 +11,11 @@ import { readOwnEvents } from "../soak/saved-run.ts";
 import { maxPayloadBytes } from "../workload/load.ts";
 import { Coverage } from "./coverage.ts";
 import type { FindingList } from "./findings.ts";
-import { generateScenario, generateSurvey, type SearchSpace } from "./generator.ts";
+import { generateScenario, type SearchSpace } from "./generator.ts";
 import { lightLoad } from "./load.ts";
 import { createPlan, type Scenario, type Variants } from "./scenario.ts";
 import { SightingQueue } from "./sightings.ts";
+import { generateSurvey } from "./survey.ts";
 import type { Trial, TrialRunner } from "./trials.ts";
 
 export interface SearchOptions {

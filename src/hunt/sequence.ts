@@ -5,12 +5,14 @@ import {
   type ActionStep,
   actionRules,
   isActionStep,
+  maxStepCount,
   type Step,
   type WaitStep,
 } from "../faults/step.ts";
-import { hasLongLag, longLagJobCount } from "./load.ts";
+import type { PlannedRound } from "../soak/plan.ts";
+import { hasLongLag, type Load, longLagJobCount } from "./load.ts";
 import type { Chooser } from "./random.ts";
-import { removeInvalidSteps } from "./scenario.ts";
+import { nameRound, removeInvalidSteps } from "./scenario.ts";
 
 export interface Repertoire {
   /** The steps of each selected fault. */
@@ -103,7 +105,7 @@ function drawMove(chooser: Chooser, { faults, maintenanceNames }: Repertoire, st
 /** Returns `steps` followed by `move`, or `undefined` if the move does not fit them or a cluster of `nodeCount` nodes. */
 export function appendMove(chooser: Chooser, steps: Step[], move: Step[], nodeCount: number): Step[] | undefined {
   // A node lags only while others serve.
-  const stopsAll = nodeCount === 1 || move.some((step) => isActionStep(step) && step.target === "all");
+  const stopsAll = nodeCount === 1 || move.find(isActionStep)?.target === "all";
   if (hasLongLag(move) && stopsAll) return undefined;
   // A crash point needs a site, which only the coverage can give, so here its fault runs without it.
   const newSteps = move
@@ -139,4 +141,9 @@ export function generateSteps(
     remainingCount--;
   }
   return appendReverts(chooser, steps, nodeCount);
+}
+
+export function createRound(chooser: Chooser, drawnSteps: Step[], nodeCount: number, options?: Load): PlannedRound {
+  const steps = removeInvalidSteps(drawnSteps.slice(0, maxStepCount), nodeCount);
+  return { fault: nameRound(steps), seed: chooser.drawSeed(), steps, options, isGenerated: true };
 }

@@ -4,9 +4,10 @@ import { expect, test } from "vitest";
 import { builtInFaults } from "../../src/faults/catalog.ts";
 import { findInvalidStep } from "../../src/faults/state.ts";
 import { Coverage } from "../../src/hunt/coverage.ts";
-import { generateScenario, generateSurvey } from "../../src/hunt/generator.ts";
+import { generateScenario } from "../../src/hunt/generator.ts";
 import { createPlan, includesActions, listActions } from "../../src/hunt/scenario.ts";
 import { shrinkScenario } from "../../src/hunt/shrinker.ts";
+import { generateSurvey } from "../../src/hunt/survey.ts";
 import { roundSchema } from "../../src/soak/plan.ts";
 import { simulateRound } from "../soak/simulated-cluster.ts";
 
@@ -107,6 +108,15 @@ test("the survey runs each selected fault once, and each maintenance command on 
   ]);
 });
 
+test("with directory-loss, the survey also follows a catch-up and each maintenance command with it", () => {
+  const rounds = generateSurvey(1, createSpace(["recovery-crash", "directory-loss"])).flatMap(({ rounds }) => rounds);
+  expect(rounds.filter(({ steps }) => steps.some(({ directories }) => directories)).map(listStepNames)).toEqual([
+    ["kill", "jobs", "start", "health", "jobs", "power-cut", "start"],
+    ["power-cut", "start"],
+    ["maintenance", "health", "jobs", "power-cut", "start"],
+  ]);
+});
+
 test("a long lag is the last round of its scenario, and needs another node that serves", () => {
   const scenarios = Array.from({ length: 200 }, (_, seed) => generate(seed));
   const lagging = scenarios.filter(({ rounds }) => rounds.some(hasLongLag));
@@ -196,7 +206,12 @@ test("shrinking keeps what a finding needs, removes every other action, and trie
         for (const { steps } of rounds) expect(findInvalidStep(steps, nodeCount)).toBeUndefined();
         return Number(listActions(rounds).includes(culprit) && neededVariants.every((name) => variants.includes(name)));
       };
-      const shrunk = await shrinkScenario(original, { nodeCounts: [3, 1], batchSize, countRecurrences, isOver: () => false });
+      const shrunk = await shrinkScenario(original, {
+        nodeCounts: [3, 1],
+        batchSize,
+        countRecurrences,
+        isOver: () => false,
+      });
       expect([listActions(shrunk.rounds), shrunk.rounds.length, shrunk.variants]).toEqual([
         [culprit],
         1,
