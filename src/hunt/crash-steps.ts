@@ -19,7 +19,7 @@ const getAttemptsPerPass = ({ visitCount = 1 }: SiteTarget): number => Math.min(
 export const isUntried = (target: SiteTarget): boolean => target.attemptCount < getAttemptsPerPass(target);
 
 /** Each pass makes a site much less attractive. A step that puts a new file in place is the likeliest to be unsafe. */
-export function getTargetWeight(target: SiteTarget, attemptCount: number): number {
+export function getTargetWeight(target: SiteTarget, attemptCount = target.attemptCount): number {
   const passCount = Math.floor(attemptCount / getAttemptsPerPass(target));
   return (addsEntry(target.site) ? 3 : 1) / (1 + passCount) ** 3;
 }

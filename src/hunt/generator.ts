@@ -1,6 +1,7 @@
 /** Generates scenarios. Each depends only on its seed, the coverage so far and the known findings. No I/O. */
 
 import { createRandom, type PlannedRound } from "../soak/plan.ts";
+import { addsEntry } from "../soak/schedule.ts";
 import type { Example, SiteTarget } from "./coverage.ts";
 import { type Crash, createCrashSteps, getTargetWeight, isUntried } from "./crash-steps.ts";
 import { drawRoundLoad, drawScenarioLoad, hasLongLag } from "./load.ts";
@@ -91,8 +92,7 @@ function generateRandom(chooser: Chooser, space: SearchSpace, guidance: Guidance
 
   const rounds: PlannedRound[] = [];
   const targets: SiteTarget[] = [];
-  const getWeight = (target: SiteTarget): number =>
-    targets.includes(target) ? 0 : getTargetWeight(target, target.attemptCount);
+  const getWeight = (target: SiteTarget): number => (targets.includes(target) ? 0 : getTargetWeight(target));
   for (let attempt = 0; !isComplete(rounds) && attempt < 100; attempt++) {
     const target = chooser.drawChance(0.2) ? chooser.pickWeighted(candidates, getWeight) : undefined;
     const example = examples.length > 0 && chooser.drawChance(0.2) ? chooser.pick(examples).round.steps : [];
@@ -108,18 +108,25 @@ function generateRandom(chooser: Chooser, space: SearchSpace, guidance: Guidance
   return { scenario: { ...configuration, rounds }, targets };
 }
 
+/**
+ * The rounds that were seen first are the survey's, which are the simplest, so most sweeps take the oldest one that has an
+ * untried site. Half of those consider only the sites that put a new file in place, which would otherwise wait too long.
+ */
+function selectTarget(chooser: Chooser, targets: SiteTarget[]): SiteTarget | undefined {
+  const needsEntry = chooser.drawChance(0.5);
+  const untried = targets.filter((target) => isUntried(target) && (!needsEntry || addsEntry(target.site)));
+  const oldest = untried.filter(({ round }) => round === untried[0]?.round);
+  return chooser.pickWeighted(oldest.length > 0 && chooser.drawChance(0.85) ? oldest : targets, getTargetWeight);
+}
+
 /** A sweep is likely while many sites are untried, and a random scenario once most have been. */
 export function generateScenario(seed: number, space: SearchSpace, guidance: Guidance): Proposal {
   const chooser = new Chooser(createRandom(seed));
   const crashes = listCrashes(space);
   const targets = crashes.length > 0 ? guidance.targets : [];
-  const getWeight = (target: SiteTarget): number => getTargetWeight(target, target.attemptCount);
-  const totalWeight = targets.reduce((sum, target) => sum + getWeight(target), 0);
+  const totalWeight = targets.reduce((sum, target) => sum + getTargetWeight(target), 0);
   const isSweep = chooser.drawChance((maxSweepProbability * totalWeight) / (totalWeight + 5));
-  // The rounds that were seen first are the survey's, which are the simplest, so most sweeps take them in that order.
-  const oldest = chooser.drawChance(0.8) ? targets.find(isUntried) : undefined;
-  const candidates = targets.filter((target) => !oldest || (target.round === oldest.round && isUntried(target)));
-  const first = isSweep ? chooser.pickWeighted(candidates, getWeight) : undefined;
+  const first = isSweep ? selectTarget(chooser, targets) : undefined;
   return first
     ? generateSweep(chooser, crashes, guidance, first)
     : generateRandom(chooser, space, { ...guidance, targets });
