@@ -31,7 +31,8 @@ export interface Proposal {
 
 type Configuration = Pick<Scenario, "nodeCount" | "variants">;
 
-const maxSweepProbability = 0.75;
+/** A sweep is much shorter than a random scenario, so at this probability the two get a similar share of the time. */
+const maxSweepProbability = 0.9;
 
 const fits = (example: Configuration, { nodeCount, variants }: Configuration): boolean =>
   example.nodeCount > 1 === nodeCount > 1 && example.variants.every((name) => variants.includes(name));

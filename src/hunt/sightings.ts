@@ -61,8 +61,8 @@ export class SightingQueue {
   }
 
   /**
-   * One bug is often sighted in many ways, so a new kind of finding goes first. A slow recovery is replayed with no other
-   * cluster running, so it waits until the search has ended or paused.
+   * One bug is often sighted in many ways, so only a new kind of finding takes sandboxes from the search. Any other waits
+   * until the search has ended or paused, and so does a slow recovery, which is replayed with no other cluster running.
    */
   #selectNext(isSearching: boolean): TimedSighting | undefined {
     const sightings = [...this.#pending];
@@ -70,7 +70,7 @@ export class SightingQueue {
     const isNew = ({ trial }: TimedSighting): boolean =>
       !this.#options.findings.findings.some(({ kind }) => kind === trial.kind);
     const isIdle = !isSearching || this.countSearchSandboxes() === 0;
-    return others.find(isNew) ?? others[0] ?? (isIdle ? sightings[0] : undefined);
+    return others.find(isNew) ?? (isIdle ? (others[0] ?? sightings[0]) : undefined);
   }
 
   /** A replay may find another anomaly than the one that it was run for, and that is evidence too. */
