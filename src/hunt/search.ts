@@ -32,6 +32,7 @@ export interface SearchOptions {
 }
 
 const maxNoteCount = 20;
+const smallerSizeMarginMs = 10_000;
 
 export class Search {
   readonly coverage = new Coverage();
@@ -109,9 +110,9 @@ export class Search {
     if (this.notes.size < maxNoteCount) this.notes.add(text);
   }
 
-  async #runScenario(scenario: Scenario): Promise<Trial> {
+  async #runScenario(scenario: Scenario, signal = this.#signal): Promise<Trial> {
     const { basePlan, variants } = this.#options;
-    const trial = await this.#runner.run(createPlan(basePlan, variants, scenario), this.#signal);
+    const trial = await this.#runner.run(createPlan(basePlan, variants, scenario), signal);
     const { verdict, result, round, reason } = trial;
     if (result) this.coverage.addRun(scenario, result, readOwnEvents(trial.runDirectory), !verdict);
     if (verdict === "ERROR" && !round) this.coverage.addUntestedRound();
@@ -126,15 +127,26 @@ export class Search {
     const { nodeCounts, basePlan } = this.#options;
     const rounds = [{ fault: "no-fault", seed: basePlan.seed, steps: [], options: lightLoad }];
     const scenarios = nodeCounts.map((nodeCount) => ({ nodeCount, variants: [], rounds }));
-    const trials = await Promise.all(scenarios.map((scenario) => this.#runScenario(scenario)));
-    const [mainTrial, ...smallerTrials] = trials as [Trial, ...Trial[]];
+    const [mainScenario, ...smallerScenarios] = scenarios as [Scenario, ...Scenario[]];
+    const controller = new AbortController();
+    const signal = AbortSignal.any([this.#signal, controller.signal]);
+    const startedMs = getActiveMs();
+    // A size that cannot work may only fail at a long timeout, so it gets little more time than the cluster's own size took.
+    const limitSmallerRuns = (): void => {
+      const timeoutMs = (getActiveMs() - startedMs) * smallerScenarios.length + smallerSizeMarginMs;
+      setTimeout(() => controller.abort(), timeoutMs).unref();
+    };
+    const [mainTrial, ...smallerTrials] = await Promise.all([
+      this.#runScenario(mainScenario).finally(limitSmallerRuns),
+      ...smallerScenarios.map((scenario) => this.#runScenario(scenario, signal)),
+    ]);
     for (const [index, trial] of smallerTrials.entries()) {
-      if (trial.verdict && trial.verdict !== "PASS")
-        this.#addNote(`--nodes ${nodeCounts[index + 1]} was not used: ${trial.reason}`);
+      const reason = trial.verdict ? trial.reason : "a round with no fault did not end in time";
+      if (trial.verdict !== "PASS") this.#addNote(`--nodes ${nodeCounts[index + 1]} was not used: ${reason}`);
       trial[Symbol.dispose]();
     }
     const { verdict, reason, result } = mainTrial;
-    if (verdict && isFinding(verdict)) this.#sightings.add(scenarios[0] as Scenario, mainTrial);
+    if (verdict && isFinding(verdict)) this.#sightings.add(mainScenario, mainTrial);
     else if (verdict && verdict !== "PASS") {
       const directory = this.#findings.keepRun(mainTrial, "first-run");
       throw new Failure(
@@ -142,7 +154,7 @@ export class Search {
         `a round with no fault did not pass: ${reason}; see ${directory}`,
       );
     } else mainTrial[Symbol.dispose]();
-    return nodeCounts.filter((_, index) => index === 0 || trials[index]?.verdict === "PASS");
+    return nodeCounts.filter((_, index) => index === 0 || smallerTrials[index - 1]?.verdict === "PASS");
   }
 
   #drawScenario(space: SearchSpace): Scenario {

@@ -120,6 +120,12 @@ test("a members call that hangs is repeated within a wait for health", async () 
   expect(await sandbox.runScript("wait-healthy 20000", "--timeout", 500)).toMatchObject({ code: 0, err: "" });
 });
 
+test("an adapter that takes longer than the timeout to start is not killed at every start", async () => {
+  const sandbox = createServedAdapter();
+  sandbox.write("adapter.ts", `await sleep(6500);\n${sandbox.read("adapter.ts")}`);
+  expect(await sandbox.runScript("wait-healthy 25000", "--timeout", 500)).toMatchObject({ code: 0, err: "" });
+});
+
 const loadWithDeletes = (sandbox) => sandbox.run(["load", "--journal", "j", "--count", 20, "--delete-percent", 50]);
 
 test.for([

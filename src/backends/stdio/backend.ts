@@ -50,6 +50,7 @@ const adapterName = "the adapter";
 const pageSize = 10_000;
 /** The minimum time between two starts of an adapter that exits without any reply. */
 const restartDelayMs = 1000;
+const initialMaxSilenceMs = 5000;
 
 const isAddress = (value: unknown): boolean => typeof value === "string" && /^[^\s\p{Cc}]{1,255}:\d{1,5}$/u.test(value);
 
@@ -84,6 +85,8 @@ export function openBackend({ masters: [command = ""], scope }: ClusterUrl, time
   const maskArguments = createArgumentMasker(command);
   let connection: RpcClient | undefined;
   let restartAt = 0;
+  /** It doubles at each restart until a reply comes, or an adapter that is slow to start would never get to answer. */
+  let maxSilenceMs = initialMaxSilenceMs;
   let stderrWrites = Promise.resolve();
 
   function forwardStderr(line: string): undefined {
@@ -91,7 +94,10 @@ export function openBackend({ masters: [command = ""], scope }: ClusterUrl, time
   }
 
   function getConnection(): RpcClient {
-    if (connection && connection.silenceMs > Math.max(timeoutMs, 5000)) connection.abort("stayed silent", "timeout");
+    if (connection && !connection.closeError && connection.silenceMs > Math.max(timeoutMs, maxSilenceMs)) {
+      connection.abort("stayed silent", "timeout");
+      maxSilenceMs *= 2;
+    }
     if (connection && !connection.closeError && connection.exitCode === undefined) return connection;
     if (connection?.exitCode !== undefined && getActiveMs() < restartAt)
       throw new ClusterError("no-master", `${adapterName} exited with status ${connection.exitCode}`);
@@ -126,6 +132,7 @@ export function openBackend({ masters: [command = ""], scope }: ClusterUrl, time
       throw new ClusterError("refused", (error as ClusterError).detail, { maybeApplied: true });
     }
     restartAt = 0;
+    maxSilenceMs = initialMaxSilenceMs;
     if (frame.status === "unsupported" && "node" in query) return undefined as Result;
     if (frame.status !== "ok") throw createReplyError(frame, query.op);
     const invalidField = findInvalidField(frame, query.op);
