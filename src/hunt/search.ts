@@ -126,7 +126,7 @@ export class Search {
   async #findNodeCounts(): Promise<number[]> {
     const { nodeCounts, basePlan } = this.#options;
     const rounds = [{ fault: "no-fault", seed: basePlan.seed, steps: [], options: lightLoad }];
-    const scenarios = nodeCounts.map((nodeCount) => ({ nodeCount, variants: [], rounds }));
+    const scenarios = nodeCounts.map((nodeCount): Scenario => ({ nodeCount, variants: [], rounds }));
     const [mainScenario, ...smallerScenarios] = scenarios as [Scenario, ...Scenario[]];
     const controller = new AbortController();
     const signal = AbortSignal.any([this.#signal, controller.signal]);
