@@ -77,7 +77,9 @@ async function replay(
   const plan = context.createPlan(scenario, getPassCount(scenario, roundCount));
   const onOtherFinding = (trial: Trial): void => context.reportOtherFinding(scenario, trial);
   const { replayCount, recurrences } = await runRepeatedly(context, plan, { kind, runCount, onOtherFinding });
-  const [trial, ...otherTrials] = recurrences;
+  // A run that failed before it had run every round would show fewer steps than the plan has.
+  const isWhole = ({ round }: Trial): number => Number((round?.number ?? 0) >= scenario.rounds.length);
+  const [trial, ...otherTrials] = recurrences.toSorted((a, b) => isWhole(b) - isWhole(a));
   if (!trial || recurrences.length < previous.recurrenceCount) {
     for (const unusedTrial of recurrences) unusedTrial[Symbol.dispose]();
     return previous.replayCount > 0 || scenario !== previous.scenario ? previous : { ...previous, replayCount };

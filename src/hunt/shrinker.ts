@@ -3,7 +3,7 @@
 import { isDeepStrictEqual } from "node:util";
 import { type ActionStep, actionRules, isActionStep, type Step } from "../faults/step.ts";
 import type { PlannedRound } from "../soak/plan.ts";
-import { type Load, minPayloadBytes } from "./load.ts";
+import { increaseLoad, type Load, minPayloadBytes } from "./load.ts";
 import { listActions, nameRound, removeInvalidSteps, type Scenario } from "./scenario.ts";
 
 /** A simplification that has failed once is not tried again on a smaller scenario, so it has an identity. */
@@ -62,7 +62,10 @@ function listCandidates(scenario: Scenario, nodeCounts: number[]): Candidate[] {
   const removableSteps = rounds.flatMap(({ steps }) => steps).filter(isRemovableStep);
   const withoutWaits = mapSteps((step) => (!isActionStep(step) && isRemovableStep(step) ? [] : step));
   const candidates: Candidate[] = [
-    ...[1, 2, 4].map((count): Candidate => [`last ${count}`, withRounds(rounds.slice(-count))]),
+    ["last 1", withRounds(rounds.slice(-1))],
+    // The earlier rounds may be needed only for the jobs that they stored.
+    ["last 1, with more jobs", rounds.length > 1 ? increaseLoad(withRounds(rounds.slice(-1))) : scenario],
+    ...[2, 4].map((count): Candidate => [`last ${count}`, withRounds(rounds.slice(-count))]),
     ...(rounds.length > 1 ? rounds : []).map(
       (round): Candidate => [round.seed, withRounds(rounds.filter((other) => other !== round))],
     ),

@@ -238,6 +238,18 @@ test("shrinking keeps a step without which the finding is rare", async () => {
   expect(shrunk.rounds.map(({ steps }) => steps)).toEqual([[wait, kill]]);
 });
 
+test("shrinking replaces earlier rounds with a heavier load if the finding needs only their jobs", async () => {
+  const steps = [{ action: "kill", target: "all", seed: 1 }];
+  const rounds = [1, 2, 3].map((seed) => ({ seed, steps: structuredClone(steps), options: { rate: 30, jobs: 30 } }));
+  const countRecurrences = async (scenario) =>
+    Number(
+      listActions(scenario.rounds.filter(({ options }) => options.jobs >= 90 / scenario.rounds.length)).length > 0,
+    );
+  const options = { nodeCounts: [1], batchSize: 1, countRecurrences, isOver: () => false };
+  const shrunk = await shrinkScenario({ nodeCount: 1, variants: [], rounds }, options);
+  expect(shrunk.rounds).toMatchObject([{ seed: 3, steps, options: { jobs: 100 } }]);
+});
+
 test("shrinking stops when its budget is spent", async () => {
   let attemptCount = 0;
   const countRecurrences = async () => Number(++attemptCount === 0);
