@@ -2,6 +2,7 @@
 
 import { isActionStep, type Step } from "../faults/step.ts";
 import type { PlanOptions } from "../soak/plan.ts";
+import { defaultPayloadBytes } from "../workload/load.ts";
 import type { Chooser } from "./random.ts";
 import type { Scenario } from "./scenario.ts";
 
@@ -17,13 +18,17 @@ const heavy = { rate: 400, jobs: 100, concurrency: 16 };
 /** A long lag would take a minute at any other rate. A server needs the least CPU time for jobs that arrive together. */
 const burst = { rate: 3000, jobs: 30, concurrency: 64 };
 
-export const minPayloadBytes = 32;
 const maxBytesPerSecond = 3_000_000;
 /** Each round checks the whole scope, so a scope is purged early. */
 const maxJobs = 2000;
 
 /** What a round has when the search has no reason to vary its load. */
-export const lightLoad: Load = { ...light, maxJobs, payloadBytes: minPayloadBytes, maxPayloadBytes: minPayloadBytes };
+export const lightLoad: Load = {
+  ...light,
+  maxJobs,
+  payloadBytes: defaultPayloadBytes,
+  maxPayloadBytes: defaultPayloadBytes,
+};
 
 export const hasLongLag = (steps: Step[]): boolean =>
   steps.some((step) => !isActionStep(step) && (step.count ?? 0) >= longLagJobCount);
@@ -32,7 +37,7 @@ export const hasLongLag = (steps: Step[]): boolean =>
 export function drawScenarioLoad(chooser: Chooser, limitBytes: number): Load {
   const maxPayloadBytes = Math.min(limitBytes, chooser.pick([32, 32, 32, 1000, 3000, 3000, 20_000, 300_000]));
   const deletePercent = chooser.pick([0, 0, 20, 20, 20, 40, 40, 60, 100]);
-  return { maxJobs, payloadBytes: Math.min(minPayloadBytes, maxPayloadBytes), maxPayloadBytes, deletePercent };
+  return { maxJobs, payloadBytes: Math.min(defaultPayloadBytes, maxPayloadBytes), maxPayloadBytes, deletePercent };
 }
 
 /** Adds a rate and a number of jobs that suit `steps` to the scenario's load. */
@@ -41,7 +46,7 @@ export function drawRoundLoad(chooser: Chooser, load: Load, steps: Step[], nodeC
   if (hasLongLag(steps)) return { ...load, ...burst, maxPayloadBytes: load.payloadBytes };
   // A job costs a single node a fraction of what it costs a cluster.
   const intensity = chooser.pick(nodeCount === 1 ? [light, medium, heavy] : [light, light, light, light, medium]);
-  const maxRate = Math.ceil(maxBytesPerSecond / (load.maxPayloadBytes ?? minPayloadBytes));
+  const maxRate = Math.ceil(maxBytesPerSecond / (load.maxPayloadBytes ?? defaultPayloadBytes));
   return { ...load, ...(intensity.rate > maxRate ? { ...light, rate: Math.min(light.rate, maxRate) } : intensity) };
 }
 

@@ -30,7 +30,7 @@ const longLagTimeoutMs = 45_000;
 const moveCounts = [1, 1, 1, 2, 2, 2, 3, 3, 4, 6];
 
 function boundWait(step: WaitStep): Step {
-  if ((step.count ?? 0) >= longLagJobCount) return { ...step, ms: longLagTimeoutMs };
+  if (hasLongLag([step])) return { ...step, ms: longLagTimeoutMs };
   return step.wait in waitBoundsMs ? { ms: waitBoundsMs[step.wait], ...step } : step;
 }
 

@@ -3,7 +3,8 @@
 import { isDeepStrictEqual } from "node:util";
 import { type ActionStep, actionRules, isActionStep, type Step } from "../faults/step.ts";
 import type { PlannedRound } from "../soak/plan.ts";
-import { increaseLoad, type Load, minPayloadBytes } from "./load.ts";
+import { defaultPayloadBytes } from "../workload/load.ts";
+import { increaseLoad, type Load } from "./load.ts";
 import { listActions, nameRound, removeInvalidSteps, type Scenario } from "./scenario.ts";
 
 /** A simplification that has failed once is not tried again on a smaller scenario, so it has an identity. */
@@ -19,7 +20,7 @@ function normalize(scenario: Scenario): Scenario {
 }
 
 const noDeletes: Load = { deletePercent: 0 };
-const smallPayloads: Load = { maxPayloadBytes: minPayloadBytes };
+const smallPayloads: Load = { maxPayloadBytes: defaultPayloadBytes };
 
 const withOptions = (scenario: Scenario, options: Load): Scenario => ({
   ...scenario,
