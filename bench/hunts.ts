@@ -15,13 +15,9 @@ interface Row {
 
 const rows: Row[] = [
   { title: "etcd 3.4.7, issue 10219", flags: "etcd --set ETCD=$XCE_TEST_ETCD_3_4_7", keyPattern: /^exit: .*crash at/ },
-  {
-    title: "etcd 3.4.16, issue 14370",
-    flags: "etcd --set ETCD=$XCE_TEST_OLD_ETCD",
-    keyPattern: /^lost: |write \S+\.wal$/,
-  },
+  { title: "etcd 3.4.16, issue 14370", flags: "etcd --set ETCD=$XCE_TEST_OLD_ETCD", keyPattern: /^lost: / },
   { title: "etcd 3.4.23, issue 17780", flags: "etcd", keyPattern: /^position-reused: / },
-  { title: "NATS 2.9.10, a diverged replica", flags: "nats", keyPattern: /^diverged: .*(isolate|pause)/ },
+  { title: "NATS 2.9.10, a diverged replica", flags: "nats", keyPattern: /^diverged: .*isolate/ },
   {
     title: "NATS 2.15.1, deleted messages return",
     flags: "nats --set NATS=$XCE_TEST_NEW_NATS --set JETSTREAM=sync_interval:always",
