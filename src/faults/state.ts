@@ -33,9 +33,11 @@ export class RoundState<Fault extends ActiveFault = ActiveFault> {
   readonly labels = new Map<string, number[]>();
   /** The nodes whose process has ended although no step stopped it. */
   exitedNodes: number[] = [];
+  readonly #needsMajority: boolean;
 
-  constructor(nodes: number[]) {
+  constructor(nodes: number[], needsMajority: boolean) {
     this.nodes = nodes;
+    this.#needsMajority = needsMajority;
   }
 
   /** The faults of these kinds, or of any kind, that are still in place on some node. */
@@ -57,8 +59,8 @@ export class RoundState<Fault extends ActiveFault = ActiveFault> {
     return this.nodes.filter((node) => this.getNodeState(node) === "running" && !this.#hasFault(node, "network"));
   }
 
-  hasQuorum(needsMajority: boolean): boolean {
-    return this.listAvailableNodes().length > (needsMajority ? this.nodes.length >> 1 : 0);
+  hasQuorum(): boolean {
+    return this.listAvailableNodes().length > (this.#needsMajority ? this.nodes.length >> 1 : 0);
   }
 
   addFault(fault: Fault): void {
@@ -111,12 +113,13 @@ export function findInvalidStep(
   nodeCount: number,
   forEachNode = false,
 ): { index: number; reason: string } | undefined {
-  const state = new RoundState<ActiveFault & { step: ActionStep }>(Array.from({ length: nodeCount }, (_, i) => i + 1));
+  const allNodes = Array.from({ length: nodeCount }, (_, index) => index + 1);
+  const state = new RoundState<ActiveFault & { step: ActionStep }>(allNodes, true);
   let primaries = [1];
   if (forEachNode) state.labels.set("node", [nodeCount]);
 
   function electPrimary(): void {
-    if (state.hasQuorum(true)) primaries = state.listAvailableNodes().slice(0, 1);
+    if (state.hasQuorum()) primaries = state.listAvailableNodes().slice(0, 1);
   }
 
   function applyAction(step: ActionStep): string | undefined {

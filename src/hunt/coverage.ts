@@ -38,9 +38,9 @@ function increment(counts: Record<string, number>, name: string | number): boole
 const getCost = ({ round }: Example): number =>
   round.steps.length + 10 * listActions([round]).filter(({ site }) => site).length;
 
-/** Leaves out the sites of a new scope and of the previous check, which no step can reach. The steps begin on a primary. */
+/** Leaves out the sites of a new scope and of the previous check, which no step can reach. */
 const listStepEvents = (events: TimedEvent[]): TimedEvent[] =>
-  events.slice(events.findIndex((event) => event.type === "measurement" && event.primary));
+  events.slice(events.findIndex(({ type }) => type === "steps-start"));
 
 /** The events from the round's last action to the end of its steps. */
 const listLastActionEvents = (events: TimedEvent[]): TimedEvent[] =>

@@ -31,6 +31,10 @@ export class FindingList {
     return this.findings.length >= maxFindingCount;
   }
 
+  hasKind(kind?: string): boolean {
+    return this.findings.some((finding) => finding.kind === kind);
+  }
+
   /** A sighting whose last round does all that a known finding of its kind needs is counted there, and not shrunk again. */
   countIfKnown({ scenario, trial }: Sighting): boolean {
     const finding = this.findings.find(({ kind }, index) => {

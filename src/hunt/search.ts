@@ -12,6 +12,7 @@ import { maxPayloadBytes } from "../workload/load.ts";
 import { Coverage } from "./coverage.ts";
 import type { FindingList } from "./findings.ts";
 import { generateScenario, type SearchSpace } from "./generator.ts";
+import type { Sighting } from "./investigation.ts";
 import { lightLoad } from "./load.ts";
 import { createPlan, type Scenario, type Variants } from "./scenario.ts";
 import { SightingQueue } from "./sightings.ts";
@@ -48,9 +49,6 @@ export class Search {
   readonly #findings: FindingList;
   readonly #controller = new AbortController();
   readonly #signal: AbortSignal;
-  readonly #sightings: SightingQueue;
-  /** The sizes at which a round with no fault has passed, and the cluster's own. */
-  readonly #nodeCounts: number[] = [];
   #scenarioCount = 0;
   /** The scenarios that are still to run before any is drawn. */
   #survey: Scenario[] = [];
@@ -61,31 +59,15 @@ export class Search {
     this.#runner = runner;
     this.#findings = findings;
     this.#signal = AbortSignal.any([options.signal, this.#controller.signal]);
-    const { basePlan, variants, keepGoing, durationMs } = options;
-    const startedMs = getActiveMs();
-    this.deadline = startedMs + durationMs;
-    this.#sightings = new SightingQueue({
-      runner,
-      findings,
-      keepGoing,
-      startedMs,
-      nodeCounts: this.#nodeCounts,
-      signal: this.#signal,
-      createPlan: (scenario, passCount) => createPlan(basePlan, variants, scenario, passCount),
-      hasSearchTime: () => this.#hasTime(),
-      addNote: (text) => this.#addNote(text),
-      onFinding: () => keepGoing || this.#controller.abort("the first finding ends the hunt"),
-      showActivity: (text) => {
-        this.activity = text;
-      },
-    });
+    this.deadline = getActiveMs() + options.durationMs;
   }
 
   /** When it settles, every sandbox has ended. It throws if the cluster cannot pass a round without a fault. */
   async run(): Promise<void> {
     const { basePlan, cluster, variants } = this.#options;
-    const nodeCounts = this.#nodeCounts;
-    nodeCounts.push(...(await this.#findNodeCounts()));
+    const { nodeCounts, firstRun } = await this.#runWithoutFaults();
+    const sightings = this.#createSightingQueue(nodeCounts);
+    this.#reviewRun(firstRun, sightings);
     const faults = basePlan.rounds
       .map(({ steps }) => steps)
       .filter((steps) => this.#hasWorkers || !steps.some(isWorkerStep));
@@ -99,11 +81,42 @@ export class Search {
     };
     this.#survey = generateSurvey(basePlan.seed, space);
     this.activity = "searching";
-    const workers = Array.from({ length: this.#runner.limit.concurrency }, (_, index) => this.#runWorker(space, index));
+    const workers = Array.from({ length: this.#runner.limit.concurrency }, (_, index) =>
+      this.#runWorker(space, sightings, index),
+    );
     const abort = (error: unknown): void => this.#controller.abort(error);
     const search = Promise.all(workers.map((worker) => worker.catch(abort)));
-    await Promise.all([search, this.#sightings.run(search).catch(abort)]);
+    await Promise.all([search, sightings.run(search).catch(abort)]);
     if (this.#controller.signal.reason instanceof Error) throw this.#controller.signal.reason;
+  }
+
+  #createSightingQueue(nodeCounts: number[]): SightingQueue {
+    const { basePlan, variants, keepGoing, durationMs } = this.#options;
+    return new SightingQueue({
+      runner: this.#runner,
+      findings: this.#findings,
+      keepGoing,
+      startedMs: this.deadline - durationMs,
+      deadline: this.deadline,
+      nodeCounts,
+      signal: this.#signal,
+      createPlan: (scenario, passCount) => createPlan(basePlan, variants, scenario, passCount),
+      hasSearchTime: () => this.#hasTime(),
+      addNote: (text) => this.#addNote(text),
+      onFinding: () => keepGoing || this.#controller.abort("the first finding ends the hunt"),
+      showActivity: (text) => {
+        this.activity = text;
+      },
+    });
+  }
+
+  /** Queues a run that has a finding, and deletes any other. */
+  #reviewRun({ scenario, trial }: Sighting, sightings: SightingQueue): void {
+    if (trial.kind) sightings.add(scenario, trial);
+    else {
+      if (trial.verdict && trial.verdict !== "PASS") this.#addNote(`a plan ended as ${trial.verdict}: ${trial.reason}`);
+      trial[Symbol.dispose]();
+    }
   }
 
   #addNote(text: string): void {
@@ -123,7 +136,7 @@ export class Search {
   }
 
   /** A smaller cluster is used only if it passes a round with no fault, since not every system works at every size. */
-  async #findNodeCounts(): Promise<number[]> {
+  async #runWithoutFaults(): Promise<{ nodeCounts: number[]; firstRun: Sighting }> {
     const { nodeCounts, basePlan } = this.#options;
     const rounds = [{ fault: "no-fault", seed: basePlan.seed, steps: [], options: lightLoad }];
     const scenarios = nodeCounts.map((nodeCount): Scenario => ({ nodeCount, variants: [], rounds }));
@@ -146,15 +159,17 @@ export class Search {
       trial[Symbol.dispose]();
     }
     const { verdict, reason, result } = mainTrial;
-    if (verdict && isFinding(verdict)) this.#sightings.add(mainScenario, mainTrial);
-    else if (verdict && verdict !== "PASS") {
+    if (verdict && verdict !== "PASS" && !isFinding(verdict)) {
       const directory = this.#findings.keepRun(mainTrial, "first-run");
       throw new Failure(
         (result?.exitCode ?? Status.failed) as Status,
         `a round with no fault did not pass: ${reason}; see ${directory}`,
       );
-    } else mainTrial[Symbol.dispose]();
-    return nodeCounts.filter((_, index) => index === 0 || smallerTrials[index - 1]?.verdict === "PASS");
+    }
+    return {
+      nodeCounts: nodeCounts.filter((_, index) => index === 0 || smallerTrials[index - 1]?.verdict === "PASS"),
+      firstRun: { scenario: mainScenario, trial: mainTrial },
+    };
   }
 
   #drawScenario(space: SearchSpace): Scenario {
@@ -172,9 +187,9 @@ export class Search {
     return this.#scenarioCount === 0 || getActiveMs() < this.deadline;
   }
 
-  async #runWorker(space: SearchSpace, index: number): Promise<void> {
+  async #runWorker(space: SearchSpace, sightings: SightingQueue, index: number): Promise<void> {
     while (this.#hasTime()) {
-      if (index >= this.#sightings.countSearchSandboxes()) {
+      if (index >= sightings.countSearchSandboxes()) {
         await sleep(100);
         continue;
       }
@@ -182,13 +197,7 @@ export class Search {
       const scenario = this.#survey.shift() ?? this.#drawScenario(space);
       // None of the selected faults may fit a smaller cluster.
       if (scenario.rounds.length === 0) continue;
-      const trial = await this.#runScenario(scenario);
-      if (trial.kind) this.#sightings.add(scenario, trial);
-      else {
-        if (trial.verdict && trial.verdict !== "PASS")
-          this.#addNote(`a plan ended as ${trial.verdict}: ${trial.reason}`);
-        trial[Symbol.dispose]();
-      }
+      this.#reviewRun({ scenario, trial: await this.#runScenario(scenario) }, sightings);
     }
   }
 }

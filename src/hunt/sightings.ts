@@ -9,12 +9,15 @@ import { needsIdleMachine, type Trial } from "./trials.ts";
 
 /** With this many sightings waiting, the search pauses, which bounds its use of the disk. */
 const maxPendingCount = 15;
+/** This long after the duration, a sighting of a kind that is already reported is no longer replayed or shrunk. */
+const maxOvertimeMs = 120_000;
 
 interface QueueOptions extends Omit<InvestigationContext, "countSandboxes" | "reportOtherFinding"> {
   findings: FindingList;
   keepGoing: boolean;
-  /** The `getActiveMs()` at which the hunt began. */
+  /** The `getActiveMs()` at which the hunt began, and at which its duration ends. */
   startedMs: number;
+  deadline: number;
   /** Whether the search may still start a plan. */
   hasSearchTime(): boolean;
   onFinding(): void;
@@ -67,8 +70,7 @@ export class SightingQueue {
   #selectNext(isSearching: boolean): TimedSighting | undefined {
     const sightings = [...this.#pending];
     const others = sightings.filter(({ trial }) => !needsIdleMachine(trial));
-    const isNew = ({ trial }: TimedSighting): boolean =>
-      !this.#options.findings.findings.some(({ kind }) => kind === trial.kind);
+    const isNew = ({ trial }: TimedSighting): boolean => !this.#options.findings.hasKind(trial.kind);
     const isIdle = !isSearching || this.countSearchSandboxes() === 0;
     return others.find(isNew) ?? (isIdle ? (others[0] ?? sightings[0]) : undefined);
   }
@@ -81,11 +83,13 @@ export class SightingQueue {
   }
 
   async #investigate(sighting: TimedSighting): Promise<void> {
-    const { findings, runner, showActivity, onFinding, addNote } = this.#options;
+    const { findings, runner, deadline, signal, showActivity, onFinding, addNote } = this.#options;
     // Its cause may have been found while it waited.
     if (findings.countIfKnown(sighting)) return void this.#pending.delete(sighting);
+    const isOverdue = findings.hasKind(sighting.trial.kind) && getActiveMs() > deadline + maxOvertimeMs;
     const context = {
       ...this.#options,
+      signal: isOverdue ? AbortSignal.abort() : signal,
       countSandboxes: () => runner.limit.concurrency - this.countSearchSandboxes(),
       reportOtherFinding: (scenario: Scenario, trial: Trial) => this.#addOtherFinding(scenario, trial),
     };

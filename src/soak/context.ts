@@ -8,7 +8,7 @@ import type { Fault } from "./custom-fault.ts";
 import { ignoreUnavailable } from "./effects.ts";
 import type { NodeTable } from "./node-table.ts";
 import type { OutputDirectory } from "./output-directory.ts";
-import type { Plan, PlanOptions } from "./plan.ts";
+import { isHuntPlan, type Plan, type PlanOptions } from "./plan.ts";
 import type { Scope } from "./scope.ts";
 import { assertSuccess } from "./script-process.ts";
 import type { RunStatistics } from "./statistics.ts";
@@ -102,8 +102,8 @@ export const waitForPrimary = (context: RunContext, timeoutMs: number, signal = 
 /** Polls `members` in the background, to record the changes of role, until the result is disposed of. */
 export function monitorRoles(context: RunContext, onPoll: (nodes?: ClusterNode[]) => void): Disposable {
   const controller = new AbortController();
-  // Under a slow load, frequent polls would take more of the cluster's CPU time than the jobs do.
-  const minIntervalMs = context.plan.rounds.some(({ isGenerated }) => isGenerated) ? 500 : 100;
+  // Under a hunt's slow load, frequent polls would take more of the cluster's CPU time than the jobs do.
+  const minIntervalMs = isHuntPlan(context.plan) ? 500 : 100;
   const intervalMs = Math.max(minIntervalMs, 2 * context.scope.url.system.pollIntervalMs);
   const poll = async (): Promise<void> => {
     for (;;) {

@@ -37,7 +37,7 @@ export const savedEventSchema = v.variant("type", [
 
 export type SavedEvent = v.InferOutput<typeof savedEventSchema>;
 
-export type Measurement = Pick<RoundResult, "submitRate" | "failoverMs" | "takeoverMs" | "primary" | "exitedNodes"> & {
+export type Measurement = Pick<RoundResult, "submitRate" | "failoverMs" | "takeoverMs" | "exitedNodes"> & {
   acked?: number;
 };
 
@@ -50,6 +50,8 @@ export type RunEvent =
   | { type: "phase"; phase: Phase }
   /** How a phase of the current round ended. */
   | ({ type: "outcome" } & PhaseOutcome)
+  /** The cluster is healthy and under load, and the first step follows. */
+  | { type: "steps-start"; primary: number }
   /** A step begins. `text` names the nodes that its target resolved to. */
   | { type: "sentence"; text: string }
   /** This follows `inject` at once, and `injected` follows when the action is in place. */

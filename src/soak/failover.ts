@@ -58,7 +58,7 @@ export class FailoverMeter implements Disposable {
   #computeTakeoverMs(acks: Ack[]): number | undefined {
     const { nodeTable } = this.#context;
     const events = this.#events ?? [];
-    const primary = filterEvents(events, "measurement").find((event) => event.primary)?.primary ?? 0;
+    const primary = filterEvents(events, "steps-start")[0]?.primary ?? 0;
     const action = buildActions(events).find(({ type, nodes }) => type !== "maintenance" && nodes.includes(primary));
     if (!action || action.nodes.length === nodeTable.addresses.length) return undefined;
     const startedAt = action.effect.reachedAt ?? action.startedAt;

@@ -49,7 +49,10 @@ export class Injector {
   constructor(context: RunContext, faultName: string) {
     this.#context = context;
     this.#faultName = faultName;
-    this.state = new RoundState(getNodeNumbers({ nodes: context.nodeTable.getNodes() }));
+    this.state = new RoundState(
+      getNodeNumbers({ nodes: context.nodeTable.getNodes() }),
+      Boolean(context.scope.url.system.needsMajority),
+    );
   }
 
   /** A node that is restarted before a slow injection returns may have its role back, so polls meanwhile are kept. */
@@ -138,7 +141,7 @@ export class Injector {
   /** Whether another node can replace the targets, and whether it must: no other node may have a fault. */
   getTakeover({ nodes }: ActiveFault): Scene["takeover"] {
     const { state } = this;
-    if (!state.hasQuorum(Boolean(this.#context.scope.url.system.needsMajority))) return "impossible";
+    if (!state.hasQuorum()) return "impossible";
     const hasOtherTargets = state.listFaults().some((fault) => fault.nodes.some((node) => !nodes.includes(node)));
     return hasOtherTargets ? "optional" : "required";
   }

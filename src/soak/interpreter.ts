@@ -101,7 +101,7 @@ export class Interpreter {
         : (failure?.message ?? formatNoPrimary(nodes));
       throw new Failure(Status.unavailable, `${cause}, so nothing was injected`);
     }
-    context.output.writeEvent({ type: "measurement", primary: primary.number });
+    context.output.writeEvent({ type: "steps-start", primary: primary.number });
     await context.cluster.markLogs?.();
     await this.workload.beginSteps();
     return nodes;
@@ -162,7 +162,7 @@ export class Interpreter {
       return listLiveNodes("primary").length > 0;
     };
     if (state.faults.length > 0 && (target === "primary" || target === "follower" || target === "any")) {
-      const mayElect = target === "primary" && state.hasQuorum(Boolean(context.scope.url.system.needsMajority));
+      const mayElect = target === "primary" && state.hasQuorum();
       await waitUntil(hasPrimary, mayElect ? electionTimeoutMs : 0, 100);
     }
     return { primaries: listLiveNodes("primary"), followers: listLiveNodes("follower") };

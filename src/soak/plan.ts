@@ -142,6 +142,8 @@ export async function createPlannedCluster(plan: ClusterPlan, control?: Control)
 export const getElectTimeoutMs = ({ options }: Plan, { system, startTimeoutMs = 0 }: Cluster): number =>
   options.electTimeout ?? Math.max(system.electTimeoutMs ?? 60_000, startTimeoutMs);
 
+export const isHuntPlan = ({ rounds }: Plan): boolean => rounds.some(({ isGenerated }) => isGenerated);
+
 /** A scope must hold this many jobs for a generated round to run. */
 const minScopeCapacity = 32;
 

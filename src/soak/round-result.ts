@@ -62,7 +62,6 @@ export function buildRoundResult(events: TimedEvent[]): RoundResult {
     (verdict === "PASS" && !round.isGenerated ? untestedReason : undefined);
   const { site, crash } = findCrashStep(round.steps) ?? {};
   const {
-    primary,
     exitedNodes,
     submitRate,
     failoverMs,
@@ -78,7 +77,7 @@ export function buildRoundResult(events: TimedEvent[]): RoundResult {
     isClosingRestart: round.isClosingRestart,
     crashPoint: site && crash ? { site, crash } : undefined,
     nodes: [...new Set(actions.flatMap(({ nodes }) => nodes))].sort(),
-    primary,
+    primary: filterEvents(events, "steps-start")[0]?.primary,
     exitedNodes,
     verdict,
     reason,

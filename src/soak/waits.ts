@@ -13,6 +13,7 @@ import {
 } from "./effects.ts";
 import { waitForRejoin } from "./health.ts";
 import type { Injection, Injector } from "./injector.ts";
+import { repeatWhileOverloaded } from "./overload.ts";
 import type { SiteRecorder } from "./sites.ts";
 import type { Workload } from "./workload.ts";
 
@@ -36,8 +37,9 @@ const damagedStartTimeoutMs = 20_000;
 const waitForJobs: Wait = async ({ context, injector: { state }, workload }, { count, ms }) => {
   if (state.listFaults().length === 0 && ms === undefined) return workload.waitForJobs(context.signal, count);
   if (state.nodes.every((node) => state.getNodeState(node) === "stopped")) return;
-  const hasQuorum = state.hasQuorum(Boolean(context.scope.url.system.needsMajority));
-  const timeout = AbortSignal.timeout(Math.min(ms ?? optionalTimeoutMs, hasQuorum ? Infinity : optionalTimeoutMs));
+  const timeout = AbortSignal.timeout(
+    Math.min(ms ?? optionalTimeoutMs, state.hasQuorum() ? Infinity : optionalTimeoutMs),
+  );
   await workload
     .waitForJobs(AbortSignal.any([context.signal, timeout]), count)
     .catch((error) => error === timeout.reason || ignoreUnavailable(error));
@@ -51,8 +53,8 @@ const waitForTakeover: Wait = async ({ context, injector }, { ms }) => {
   const isPartial = injection.kind === "network" && injection.action?.type !== "isolate";
   if (scene.takeover === "required" && (ms !== undefined || isPartial)) scene.takeover = "optional";
   if (scene.takeover !== "required") scene.electTimeout = Math.min(context.electTimeoutMs, ms ?? optionalTimeoutMs);
-  if (injection.kind === "stop") await waitForFailover(scene);
-  else await (injection.kind === "pause" ? waitForPausedTakeover(scene) : verifyIsolation(scene));
+  const waitOnLiveNode = injection.kind === "pause" ? waitForPausedTakeover : verifyIsolation;
+  await repeatWhileOverloaded(context, () => (injection.kind === "stop" ? waitForFailover : waitOnLiveNode)(scene));
 };
 
 async function verifyPacketsDropped(

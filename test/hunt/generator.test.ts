@@ -132,7 +132,7 @@ function collectMaintenanceTargets() {
   const events = [
     { type: "round", round: scenario.rounds[0] },
     { ...createSites("load", 1), sites: ["create scope"] },
-    { type: "measurement", primary: 1 },
+    { type: "steps-start", primary: 1 },
     createSites("load", 30),
     createSites("maintenance compact", 50),
     { type: "action" },

@@ -10,6 +10,8 @@ const timeout = new Failure(Status.unavailable, "not healthy");
 
 test.for([
   ["passes late on an overloaded machine", { failureCount: 2 }, [true, 3]],
+  ["is for a late takeover", { error: new Failure(Status.liveness, "no takeover") }, [true, 2]],
+  ["fails for another reason", { error: new Error("no effect") }, [false, 1]],
   ["never passes", { failureCount: Infinity }, [false, 4]],
   ["times out on an idle machine", { loadPerCore: 1 }, [false, 1]],
   ["ends because a node exits", { error: new NodeExitError([]) }, [false, 1]],
