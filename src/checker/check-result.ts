@@ -61,7 +61,7 @@ export const replicaSchema = v.object({
   missingCount: v.optional(count),
 });
 
-export const checkResultSchema = v.object({
+const checkResultSchema = v.object({
   /** The number of jobs that had to exist. */
   checked: count,
   /** How many of them were missing at first, and then appeared. */

@@ -6,7 +6,7 @@ import type { AnomalyKind } from "./check-result.ts";
 import { type History, JobState } from "./history.ts";
 
 /** A delivery that was sent before a confirmation can arrive after it, but is not expected to take longer than this. */
-export const repeatMarginMs = 1000;
+const repeatMarginMs = 1000;
 
 export interface JobEvent {
   type: JobRow["type"];

@@ -1,6 +1,7 @@
 /** Builds the driver that a cluster file describes. */
 
 import { formatUrl } from "../client/url.ts";
+import { maxNodeCount } from "../faults/step.ts";
 import { registerSecretVariables } from "../platform/secrets.ts";
 import { createUsageError } from "../platform/status.ts";
 import { formatExcerpt } from "../platform/text.ts";
@@ -12,7 +13,7 @@ import { parseClusterFile } from "./file.ts";
 import { listMissingPrograms } from "./programs.ts";
 import { SandboxCluster } from "./sandbox/driver.ts";
 import { probeIsolation } from "./sandbox/isolation.ts";
-import { type ClusterFile, maxNodeCount, type SandboxFile } from "./schema.ts";
+import type { ClusterFile, SandboxFile } from "./schema.ts";
 import { SshCluster } from "./ssh/driver.ts";
 import { expandEnvironment, expandUrl, suggestSetting } from "./template.ts";
 

@@ -2,11 +2,9 @@
 
 import * as v from "valibot";
 import { builtInFaults, findFaultGroup } from "../faults/catalog.ts";
-import { isActionStep, stepsSchema } from "../faults/step.ts";
+import { isActionStep, maxNodeCount, stepsSchema } from "../faults/step.ts";
 import { registerCommandSecrets, registerSecretVariables } from "../platform/secrets.ts";
 import { suggestWord } from "../platform/values.ts";
-
-export const maxNodeCount = 9;
 
 /** The variables that the drivers set, or that every program depends on. */
 const reservedNames = ["NODE", "HOST", "HOSTS", "PORT", "DATA_DIR", "SHARED_DIR", "SERVICE_HOST", "PATH"];

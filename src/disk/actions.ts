@@ -1,7 +1,7 @@
 /** The actions that the fault-injecting disk offers to a soak, and what it reports about them. */
 
 import * as v from "valibot";
-import { count, createList, time } from "../platform/schema.ts";
+import { count, createList, nodeNumber, time } from "../platform/schema.ts";
 
 export interface PowerCutOptions {
   /** Selects how many of the pending directory changes survive. The default is 0. */
@@ -35,7 +35,6 @@ export type DiskActionParameters =
 
 export type DiskAction = DiskActionParameters & { nodes: { number: number }[] };
 
-const nodeNumber = v.pipe(count, v.maxValue(1000));
 const createOptionalList = <Item>(item: v.GenericSchema<Item>) => v.optional(createList(item, 100_000));
 /** `node` is absent for a path in the shared directory. */
 const location = { node: v.optional(nodeNumber), path: v.string() };

@@ -13,6 +13,7 @@ import { describeFile, FaultInjector } from "./fault-injector.ts";
 import { FileSystem, type KernelCache, type Mutation } from "./file-system.ts";
 import { type FuseDevice, FuseReply, type FuseRequest, Opcode, openDirectIo } from "./fuse-protocol.ts";
 import { type Inode, InodeTable, type Link } from "./inodes.ts";
+import { decodeRequest } from "./requests.ts";
 
 /** What the supervisor may call. */
 export type ControlMethods = Omit<FaultInjector, "reachSite" | "applyMutation" | "resumeSyncs"> &
@@ -86,7 +87,7 @@ export class DiskServer {
     sendFrame({ seq: 0 });
     for (;;) {
       const request = this.#pendingCallCount ? await this.#device.waitForRequest() : this.#device.receiveRequest();
-      const decoded = this.#serveControlFile(request) ?? this.#fileSystem.decodeRequest(request);
+      const decoded = this.#serveControlFile(request) ?? decodeRequest(request, this.#fileSystem);
       if (decoded === undefined) continue;
       if (typeof decoded === "number" || decoded instanceof FuseReply) this.#device.sendReply(request.unique, decoded);
       else this.#serveMutation(request, decoded);
@@ -109,7 +110,7 @@ export class DiskServer {
 
   /** A write or a sync waits unapplied. Any other operation is applied first, since its danger lies just after it. */
   #holdRequest(faultId: string, request: FuseRequest): void {
-    const decodeMutation = (): Mutation => this.#fileSystem.decodeRequest(request) as Mutation;
+    const decodeMutation = (): Mutation => decodeRequest(request, this.#fileSystem) as Mutation;
     const { type, isFromMapping, inode, writtenBytes } = decodeMutation();
     const isDroppable = type === "sync" || (type === "write" && !isFromMapping);
     const applied = isDroppable ? undefined : this.#injector.applyMutation(decodeMutation());

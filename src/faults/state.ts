@@ -6,6 +6,7 @@ import {
   type FaultKind,
   isActionStep,
   isWorkerStep,
+  maxNodeCount,
   type NodeState,
   roleTargets,
   type Step,
@@ -22,8 +23,6 @@ export interface Roles {
   primaries: number[];
   followers: number[];
 }
-
-const maxNodeCount = 9;
 
 /** The planner and the interpreter share this class, so they agree on what each step may do. */
 export class RoundState<Fault extends ActiveFault = ActiveFault> {

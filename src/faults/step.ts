@@ -82,6 +82,7 @@ const waitTexts = {
   health: "Wait for the cluster to be healthy",
 };
 
+export const maxNodeCount = 9;
 export const maxStepCount = 100;
 const maxWaitMs = 3_600_000;
 
@@ -102,7 +103,7 @@ const defineChoice = <const Word extends string>(words: Word[]): v.GenericSchema
 
 export const roleTargets = ["primary", "follower", "any", "all"];
 const label = v.pipe(word, v.regex(/^[a-z][\w-]{0,39}$/, "must be a name of at most 40 letters, digits and dashes"));
-const nodeNumber = defineInteger(1, 9);
+const nodeNumber = defineInteger(1, maxNodeCount);
 const describeKeyIssue = ({ expected }: v.BaseIssue<unknown>): string =>
   expected === "never" ? "is not a key of this step" : 'must be a step, such as "{ action: kill, target: primary }"';
 

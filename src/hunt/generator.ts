@@ -1,6 +1,7 @@
 /** Generates scenarios. Each depends only on its seed, the coverage so far and the known findings. No I/O. */
 
-import { createRandom, type PlannedRound } from "../soak/plan.ts";
+import { createRandom } from "../platform/random.ts";
+import type { PlannedRound } from "../soak/plan.ts";
 import { addsEntry } from "../soak/schedule.ts";
 import type { Example, SiteTarget } from "./coverage.ts";
 import { type Crash, createCrashSteps, getTargetWeight, isUntried } from "./crash-steps.ts";

@@ -1,7 +1,8 @@
 /** The scenarios that begin a hunt, so that chance cannot leave the basic cases untried. No I/O. */
 
 import { isActionStep, type Step } from "../faults/step.ts";
-import { createRandom, type PlannedRound } from "../soak/plan.ts";
+import { createRandom } from "../platform/random.ts";
+import type { PlannedRound } from "../soak/plan.ts";
 import type { SearchSpace } from "./generator.ts";
 import { drawRoundLoad, hasLongLag, type Load, lightLoad } from "./load.ts";
 import { Chooser } from "./random.ts";

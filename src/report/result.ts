@@ -5,13 +5,12 @@ import { anomalySchema, replicaSchema } from "../checker/check-result.ts";
 import { type Verdict, verdicts } from "../checker/verdict.ts";
 import type { ActionType } from "../cluster/cluster.ts";
 import { diskEffectSchema } from "../disk/actions.ts";
-import { count, createList, flag, text, time } from "../platform/schema.ts";
+import { count, createList, flag, nodeNumber, text, time } from "../platform/schema.ts";
 import { maskSecrets } from "../platform/secrets.ts";
 
 /** Text that may quote a user, a server or a command. Parsing masks its credentials. Plain `text` is for identifiers. */
 export const message = v.pipe(text, v.transform(maskSecrets));
 export const verdict = v.picklist(Object.keys(verdicts) as Verdict[]);
-const nodeNumber = v.pipe(count, v.maxValue(1000));
 const nodeNumbers = createList(nodeNumber);
 
 const action = v.object({

@@ -10,8 +10,8 @@ export function parseLine(text: string): Line | undefined {
   const line = text.trim();
   if (line === "" || line.startsWith("#")) return undefined;
   if (line.startsWith("!")) return { shell: text.trimStart().slice(1) };
-  // Only the command that takes paths has quoting. Elsewhere a quote is an ordinary character.
-  const words = /^expect-acked\s/i.test(line) ? splitQuotedWords(line) : line.split(/\s+/);
+  // Only the commands that take paths have quoting. Elsewhere a quote is an ordinary character.
+  const words = /^expect-(acked|completed)\s/i.test(line) ? splitQuotedWords(line) : line.split(/\s+/);
   const name = words.shift() as string;
   const commentIndex = name.toLowerCase() === "echo" ? -1 : words.findIndex((word) => word.startsWith("#"));
   return { name, words: commentIndex < 0 ? words : words.slice(0, commentIndex) };

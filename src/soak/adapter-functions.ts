@@ -14,7 +14,6 @@ import { WorkerProcess } from "./worker-process.ts";
 
 /** How long a healthy cluster may take to show a job in its count, or to deliver it. */
 const visibilityTimeoutMs = 15_000;
-const maxSubmitAttempts = 3;
 
 const createAdapterError = (name: string, detail = ""): Failure =>
   new Failure(Status.failed, `the adapter's ${name} failed its test before the first fault: ${detail}`);
@@ -39,11 +38,7 @@ export async function describeReplies({ scope, signal }: RunContext): Promise<st
 }
 
 async function testSubmit(scope: Scope, signal: AbortSignal): Promise<void> {
-  await using script = scope.startWriter();
-  // The first submit of a scope may have to create a table or a stream, and can time out.
-  let record = await scope.runIn(script, "jobsub", signal);
-  for (let attempt = 1; record.status === Status.unavailable && attempt < maxSubmitAttempts; attempt++)
-    record = await scope.runIn(script, "jobsub", signal);
+  const record = await scope.submitJob(signal);
   if (record.status) throw createAdapterError("submit", record.error);
   // Only the jobs of a load have a payload that a check can verify.
   const args = ["load", "--journal", scope.journalPath, "--count", "1", ...scope.timeoutArgs];

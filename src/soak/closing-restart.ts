@@ -8,8 +8,6 @@ import type { Phases } from "./phases.ts";
 import { assertSuccess } from "./script-process.ts";
 import type { Workload } from "./workload.ts";
 
-const maxSubmitAttempts = 3;
-
 export class ClosingWorkload implements Workload {
   readonly #context: RunContext;
   #jobCount = 0;
@@ -21,12 +19,7 @@ export class ClosingWorkload implements Workload {
   async start(): Promise<void> {
     const { scope, signal, statistics } = this.#context;
     statistics.synchronizeClock();
-    await using script = scope.startWriter();
-    let record = await scope.runIn(script, "jobsub", signal);
-    // One bad reply or late election is no reason to leave the restart untested.
-    for (let attempt = 1; record.status === Status.unavailable && attempt < maxSubmitAttempts; attempt++)
-      record = await scope.runIn(script, "jobsub", signal);
-    assertSuccess(record);
+    assertSuccess(await scope.submitJob(signal));
     this.#jobCount = await this.#countJobs();
   }
 

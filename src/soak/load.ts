@@ -4,6 +4,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { ProcessPromise } from "zx";
 import { createChildError, type Result, requestExit, startSelf, stopChild, waitForResult } from "../cluster/child.ts";
 import { getActiveMs, getEpochMs } from "../platform/clock.ts";
+import { deriveSeed } from "../platform/random.ts";
 import { Failure, Status } from "../platform/status.ts";
 import { rejectOnAbort, waitUntil } from "../platform/wait.ts";
 import { defaultPayloadBytes, maxPayloadBytes } from "../workload/load.ts";
@@ -14,7 +15,7 @@ import { ignoreUnavailable } from "./effects.ts";
 import { FailoverMeter } from "./failover.ts";
 import { repeatWhileOverloaded } from "./overload.ts";
 import type { Phases } from "./phases.ts";
-import { deriveSeed, type PlannedRound, type PlanOptions } from "./plan.ts";
+import type { PlannedRound, PlanOptions } from "./plan.ts";
 import type { Workload } from "./workload.ts";
 
 const maxLoadedRejoinMs = 2000;

@@ -2,6 +2,7 @@
 
 import type { Control } from "../cluster/control.ts";
 import type { FaultName } from "../faults/catalog.ts";
+import { maxNodeCount } from "../faults/step.ts";
 import { formatProgramName } from "../platform/secrets.ts";
 import { quoteShellWord } from "../platform/shell.ts";
 import { createUsageError } from "../platform/status.ts";
@@ -18,7 +19,12 @@ export const numericOptions = {
     hint: "N",
     description: "Seeds the choice of followers, the deletes, the jitter and the file damage (XCE_SEED, else random)",
   },
-  nodes: { min: 1, max: 9, hint: "N", description: "With --cluster: how many nodes to start (the file's number)" },
+  nodes: {
+    min: 1,
+    max: maxNodeCount,
+    hint: "N",
+    description: "With --cluster: how many nodes to start (the file's number)",
+  },
   jobs: { min: 1, hint: "N", description: "Acknowledgements before each fault, and again after it (200)" },
   concurrency: { min: 1, max: maxConcurrency, hint: "N", description: "Submits in flight (16)" },
   rate: { min: 1, hint: "N", description: "Submits a second (no cap; on a cluster that already runs, 500)" },

@@ -1,8 +1,5 @@
 /** The plan: a soak's resolved settings and its rounds, as plain data from which the run can be repeated. */
 
-import { hash } from "node:crypto";
-import { uniformFloat64 } from "pure-rand/distribution/uniformFloat64";
-import { xoroshiro128plus } from "pure-rand/generator/xoroshiro128plus";
 import * as v from "valibot";
 import { parseUrl } from "../backends/registry.ts";
 import { type ClusterUrl, formatDisplayUrl } from "../client/url.ts";
@@ -10,7 +7,7 @@ import type { Cluster } from "../cluster/cluster.ts";
 import { type Control, ControlCluster } from "../cluster/control.ts";
 import { ReferenceDriver } from "../cluster/reference.ts";
 import type { FaultDefinition } from "../faults/catalog.ts";
-import { isActionStep, stepsSchema } from "../faults/step.ts";
+import { isActionStep, maxNodeCount, stepsSchema } from "../faults/step.ts";
 import { count, createList, flag, text } from "../platform/schema.ts";
 
 const variables = v.record(text, text);
@@ -29,7 +26,7 @@ const clusterSchema = v.variant("type", [
     type: v.literal("file"),
     definition: v.object({ name: text, text, directory: text, bases: v.optional(variables) }),
     settings: variables,
-    nodeCount: v.optional(v.pipe(count, v.minValue(1), v.maxValue(9))),
+    nodeCount: v.optional(v.pipe(count, v.minValue(1), v.maxValue(maxNodeCount))),
     isSupervised: flag,
   }),
 ]);
@@ -91,18 +88,6 @@ export type Plan = v.InferOutput<typeof planSchema>;
 export type PlanOptions = Plan["options"];
 export type ClusterPlan = Plan["cluster"];
 export type PlannedRound = v.InferOutput<typeof roundSchema>;
-
-/** A seed that depends on all of `keys`, and is unrelated to that of any other keys. */
-export const deriveSeed = (...keys: (number | string)[]): number =>
-  hash("sha256", keys.join("/"), "buffer").readUInt32BE() >>> 1;
-
-/** Returns a function that returns a number from 0 up to 1, in a sequence that `keys` fix. */
-export function createRandom(...keys: (number | string)[]): () => number {
-  const generator = xoroshiro128plus(deriveSeed(...keys));
-  // The first values of a generator that has not jumped are poorly mixed.
-  generator.jump();
-  return () => uniformFloat64(generator);
-}
 
 /** Each action gets a seed of its own, so that removing one step changes no other's random choices. */
 export function createRound(

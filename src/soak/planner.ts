@@ -6,6 +6,7 @@ import { formatDisplayUrl } from "../client/url.ts";
 import type { Cluster } from "../cluster/cluster.ts";
 import { faultGroups, findFault, findFaultGroup } from "../faults/catalog.ts";
 import { findCrashStep, listActionTypes } from "../faults/step.ts";
+import { deriveSeed } from "../platform/random.ts";
 import { maskSecrets, registerCommandSecrets, registerSecretVariables } from "../platform/secrets.ts";
 import { createUsageError } from "../platform/status.ts";
 import { parseOptionalInteger } from "../platform/values.ts";
@@ -18,7 +19,6 @@ import {
   type ClusterPlan,
   createPlannedCluster,
   createRound,
-  deriveSeed,
   type Plan,
   type PlannedRound,
   setCrashPoint,

@@ -3,6 +3,7 @@
 import { type ActionStep, describeStep } from "../faults/step.ts";
 import { openWorkerJournal } from "../journal/worker-journal.ts";
 import { getEpochMs } from "../platform/clock.ts";
+import { createRandom } from "../platform/random.ts";
 import { Failure, type Status } from "../platform/status.ts";
 import { waitUntil } from "../platform/wait.ts";
 import { formatCount } from "../report/format.ts";
@@ -12,7 +13,7 @@ import { getReadTimeoutMs, type RunContext } from "./context.ts";
 import { createInjectionId } from "./injector.ts";
 import { LoadWorkload } from "./load.ts";
 import type { Phases } from "./phases.ts";
-import { createRandom, type PlannedRound, type PlanOptions } from "./plan.ts";
+import type { PlannedRound, PlanOptions } from "./plan.ts";
 import { buildActions } from "./round-result.ts";
 import { StepSkipped } from "./waits.ts";
 import { getDeliveriesPath, type WorkerPace, WorkerProcess } from "./worker-process.ts";

@@ -8,6 +8,7 @@ import * as v from "valibot";
 import { findFault } from "../faults/catalog.ts";
 import { listActionTypes } from "../faults/step.ts";
 import { writeStderr } from "../platform/output.ts";
+import { deriveSeed } from "../platform/random.ts";
 import { count, text } from "../platform/schema.ts";
 import { registerCommandSecrets, registerSecretVariables } from "../platform/secrets.ts";
 import { createUsageError } from "../platform/status.ts";
@@ -15,7 +16,7 @@ import { escapeLines } from "../platform/text.ts";
 import { readRunFile } from "../report/read.ts";
 import { type SavedEvent, savedEventSchema, type TimedEvent } from "./events.ts";
 import type { OutputDirectory } from "./output-directory.ts";
-import { createRound, deriveSeed, type Plan, planSchema, setCrashPoint } from "./plan.ts";
+import { createRound, type Plan, planSchema, setCrashPoint } from "./plan.ts";
 
 /** Identifies the file itself on this machine, so that no copy of it, and no file made elsewhere, can match. */
 function computeOrigin(path: string): string {

@@ -2,9 +2,10 @@
 
 import { findCrashStep, isActionStep, isWorkerStep, type Step } from "../faults/step.ts";
 import { getActiveMs } from "../platform/clock.ts";
+import { deriveSeed } from "../platform/random.ts";
 import { createUsageError } from "../platform/status.ts";
 import { filterEvents, type TimedEvent } from "./events.ts";
-import { createRound, deriveSeed, type Plan, type PlannedRound, setCrashPoint } from "./plan.ts";
+import { createRound, type Plan, type PlannedRound, setCrashPoint } from "./plan.ts";
 
 /** How many sites one planned round crashes at. A fault that came with its group leaves the others to a hunt. */
 const maxSiteCounts = { named: 24, load: 8, recovery: 3 };
@@ -24,7 +25,7 @@ function isLeftOut({ steps, isNamed, isGenerated }: PlannedRound, plan: Plan, ev
   return findHasWorkers(events) === false && plan.rounds.some((round) => !round.steps.some(isWorkerStep));
 }
 
-export function createClosingRestart({ seed }: Plan): PlannedRound {
+function createClosingRestart({ seed }: Plan): PlannedRound {
   const round = createRound({ name: "cold-restart", steps: [{ action: "kill", target: "all" }] }, deriveSeed(seed));
   return { ...round, isClosingRestart: true };
 }

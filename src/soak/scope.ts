@@ -14,6 +14,7 @@ import { assertSuccess, ScriptProcess } from "./script-process.ts";
 /** zx keeps all of a child's output, so a process is replaced after this many commands. */
 const maxCommandsPerProcess = 2000;
 const retryDelayMs = 250;
+const maxSubmitAttempts = 3;
 
 export class Scope implements AsyncDisposable {
   readonly url: ClusterUrl;
@@ -118,6 +119,15 @@ export class Scope implements AsyncDisposable {
     const status = await script.finish();
     if (status !== record.status) throw new Failure(Status.failed, `a child process crashed with status ${status}`);
     return record;
+  }
+
+  /** Submits one journalled job. A late election, or the creation of the scope's table or stream, can fail an attempt. */
+  async submitJob(signal: AbortSignal): Promise<CommandRecord> {
+    await using script = this.startWriter();
+    for (let attempt = 1; ; attempt++) {
+      const record = await this.runIn<CommandResult>(script, "jobsub", signal);
+      if (record.status !== Status.unavailable || attempt === maxSubmitAttempts) return record;
+    }
   }
 
   /** A purge that fails leaves jobs behind, which is not a finding, so its status is returned and not thrown. */

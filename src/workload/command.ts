@@ -1,11 +1,10 @@
 import { defineCommand } from "citty";
-import { uniformFloat64 } from "pure-rand/distribution/uniformFloat64";
-import { mersenne } from "pure-rand/generator/mersenne";
 import { clusterFlags, getDefaultUrl } from "../backends/cluster-flags.ts";
 import { parseUrl } from "../backends/registry.ts";
 import { Client } from "../client/client.ts";
 import { JournalWriter } from "../journal/writer.ts";
 import { writeStdout } from "../platform/output.ts";
+import { createRandom } from "../platform/random.ts";
 import { trapSignals } from "../platform/signals.ts";
 import { createUsageError, Failure, Status } from "../platform/status.ts";
 import { parseDurationMs, parseOptionalInteger } from "../platform/values.ts";
@@ -21,12 +20,6 @@ function formatSummary(
     ? [50, 95, 99].map((percent) => `p${percent}=${(latencyMicroseconds.percentile(percent) / 1000).toFixed(2)}ms`)
     : [];
   return [counts, throughput, ...percentiles].join(" ");
-}
-
-function createRandom(seed: number): () => number {
-  // The generator takes 32 bits, so the seed's higher bits are folded in.
-  const generator = mersenne(seed ^ (seed / 2 ** 32));
-  return () => uniformFloat64(generator);
 }
 
 export const loadCommand = defineCommand({

@@ -22,15 +22,15 @@ test("spacing and a trailing comment make no difference to a command", () => {
 
 test("any path survives quoting, and is never an option, a comment or a variable", () => {
   const path = fc.oneof(fc.string({ unit: "binary" }), fc.string(), fc.constantFrom("--lost", "#a", "$jobid", '"a"'));
-  forAll(fc.array(path), (paths) => {
-    const line = ["expect-acked", ...paths.map(quoteScriptWord), '# "comment"'].join(" ");
+  forAll(fc.constantFrom("expect-acked", "expect-completed"), fc.array(path), (name, paths) => {
+    const line = [name, ...paths.map(quoteScriptWord), '# "comment"'].join(" ");
     const { words } = parseLine(line);
     expect(words.filter((quoted) => /^[-#$]|[\r\n\0]/.test(quoted))).toEqual([]);
     expect(words.map((quoted) => unquoteScriptWord(substituteVariable(quoted, {})))).toEqual(paths);
   });
 });
 
-test("quotes are ordinary characters outside expect-acked", () => {
+test("quotes are ordinary characters in a command that takes no path", () => {
   for (const name of ["echo", "jobsub", "client"]) expect(parseLine(`${name} "a  b"`).words).toEqual(['"a', 'b"']);
 });
 

@@ -30,6 +30,11 @@ test("a correct queue passes both faults, although jobs are delivered twice", as
   for (const { notes } of rounds) expect(notes).toEqual([expect.stringContaining("delivered more than once")]);
 });
 
+test("the output directory may have a space in its name", async () => {
+  const queue = await startQueue();
+  expect(getEnding(await queue.run(getArgs("--out", "my runs")))).toEqual([0, "PASS"]);
+});
+
 test.for([
   ["lost", { removesOnClaim: true }, [4, "DATA LOSS"]],
   ["stalled", { leaseMs: 600_000 }, [5, "LIVENESS"]],

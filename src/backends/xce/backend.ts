@@ -16,7 +16,7 @@ import {
 
 const pageSize = 10_000;
 
-export function createDenialError(node: string, reply: Denial): ClusterError {
+function createDenialError(node: string, reply: Denial): ClusterError {
   switch (reply.status) {
     case "redirect":
       return new ClusterError("redirect", `${node} names ${formatExcerpt(reply.primary)} as the primary`, {
