@@ -1,7 +1,7 @@
 /** Every default fault on etcd, at two sizes and through both interfaces. */
 
 import type { RunResult } from "../src/report/result.ts";
-import { printRow, runSoak, timeZxSoak } from "./measure.ts";
+import { printGrowthRow, printRow, runSoak, timeZxSoak } from "./measure.ts";
 
 /** The mean duration of each fault's rounds. */
 function getRoundDurations({ rounds }: RunResult): Map<string, number> {
@@ -31,6 +31,10 @@ export function measureFaults(): void {
     small.durationMs,
   ]);
   printRow(`the fault that grows most, \`${fault}\``, "200 jobs a phase", "ms", [largeMs, smallMs], { atMost: 12 });
+  const timeDataLoss = (jobCount: number): number =>
+    runSoak("--cluster", "etcd", "--faults", "directory-loss,wipe-primary,wipe-follower", "--jobs", jobCount)
+      .durationMs;
+  printGrowthRow("`directory-loss` and both wipes on etcd", 2000, "jobs a phase", timeDataLoss, 1, { atMost: 12 });
   printRow("every default fault on etcd, from a zx script", "the command line", "ms", [
     timeZxSoak({ cluster: "etcd", jobs: 200 }),
     small.durationMs,

@@ -5,6 +5,7 @@ import { parseChoice } from "../src/platform/values.ts";
 import { measureAdapters } from "./adapters.ts";
 import { measureDisk } from "./disk.ts";
 import { measureFaults } from "./faults.ts";
+import { measureFeatures } from "./features.ts";
 import { measureGrowth } from "./growth.ts";
 import { measureHunt } from "./hunt.ts";
 import { measureQueues } from "./queues.ts";
@@ -18,6 +19,7 @@ const groups = {
   checking: measureChecks,
   soaking: measureRounds,
   growth: measureGrowth,
+  features: measureFeatures,
   sandbox: measureSandbox,
   faults: measureFaults,
   adapters: measureAdapters,

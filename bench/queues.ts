@@ -2,7 +2,15 @@
 
 import { readFileSync, symlinkSync } from "node:fs";
 import { join, resolve } from "node:path";
-import { binary, measureAlternately, printRow, runProgram, scratchDirectory } from "./measure.ts";
+import {
+  binary,
+  measureAlternately,
+  printGrowthRow,
+  printRow,
+  runProgram,
+  runSoak,
+  scratchDirectory,
+} from "./measure.ts";
 
 export function measureQueues(): void {
   const libraries = process.env.XCE_TEST_QUEUE_LIBRARIES;
@@ -18,4 +26,7 @@ export function measureQueues(): void {
     () => measureRate("library"),
   );
   printRow("`worker` through `consume`, BullMQ", "the library's own worker", "jobs/s", rates, { atLeast: 0.7 });
+  const timeWorkerFaults = (jobCount: number): number =>
+    runSoak("--cluster", "bullmq", "--faults", "worker", "--jobs", jobCount).durationMs;
+  printGrowthRow("both worker faults on BullMQ", 2000, "jobs a phase", timeWorkerFaults, 1, { atMost: 12 });
 }

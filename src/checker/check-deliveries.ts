@@ -1,11 +1,12 @@
 /** `expect-completed`: waits for running workers to drain a job queue, and then judges their journals. */
 
+import { statSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Client } from "../client/client.ts";
 import { assertNotJournal, createSnapshot } from "../journal/reader.ts";
 import { WorkerJournalReader } from "../journal/worker-journal.ts";
 import { getActiveMs } from "../platform/clock.ts";
-import { Status } from "../platform/status.ts";
+import { createUsageError, Status } from "../platform/status.ts";
 import { type CheckOutcome, writeLostIds } from "./check.ts";
 import type { CheckResult } from "./check-result.ts";
 import { type DeliveryComparison, DeliveryLog } from "./deliveries.ts";
@@ -26,6 +27,16 @@ const pollIntervalMs = 100;
 /** Of each anomaly, this many jobs are reported with their events. */
 const maxJobHistories = 5;
 const maxEventsPerJob = 30;
+/** Every row is kept in memory. This is the size of about 1.5 million jobs that each ran once. */
+const maxJournalMiB = 256;
+
+function assertWithinLimit(workerJournals: string[]): void {
+  const sizes = workerJournals.map((path) => statSync(path, { throwIfNoEntry: false })?.size ?? 0);
+  if (sizes.reduce((sum, size) => sum + size, 0) > maxJournalMiB * 2 ** 20)
+    throw createUsageError(
+      `the workers' journals exceed the limit of ${maxJournalMiB} MiB; split the load among scopes`,
+    );
+}
 
 /**
  * Waits until every acknowledged job has finished and the queue is empty, or until there has been no progress for the
@@ -69,6 +80,7 @@ function listNotes({ anomalies, redeliveredCount }: DeliveryComparison, heldCoun
 export async function checkDeliveries(client: Client, options: DeliveryCheckOptions): Promise<CheckOutcome> {
   const { lostFile, allowsRepeats } = options;
   if (lostFile) assertNotJournal("--lost", lostFile);
+  assertWithinLimit(options.workerJournals);
   const journal = createSnapshot(options.journal);
   const history = await readHistory([journal], client.url);
   const checked = history.ackedCount;

@@ -61,8 +61,9 @@ export class DeliveryLog {
     const history = this.#history;
     const index = history.resolveIndex(id);
     this.rowCounts[type]++;
-    this.#eventsByIndex.set(index, this.#eventsByIndex.get(index) ?? []);
-    this.#eventsByIndex.get(index)?.push({ type, at, worker });
+    const events = this.#eventsByIndex.get(index);
+    if (events) events.push({ type, at, worker });
+    else this.#eventsByIndex.set(index, [{ type, at, worker }]);
     if (type === "finished") this.unfinishedIndexes.delete(index);
     const expectedBytes = history.getState(index) === JobState.acked && history.getPayloadBytes(index);
     if (type === "delivered" && expectedBytes && payloadBytes !== expectedBytes) this.#corruptedIndexes.add(index);

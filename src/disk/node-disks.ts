@@ -96,6 +96,8 @@ export class NodeDisks {
       if (!hasWrittenFiles) effect.untestedReason = hasFiles ? untestedReasons.noWrite : untestedReasons.noFile;
       this.#effects.set(id, effect);
     } else if (action.type === "corrupt-file") {
+      // A process that kept running, such as a sentinel, would refuse its damaged file only at a start in a later round.
+      await this.#options.killNodes(nodes);
       const damagedFile = await this.#process.call("corruptFile", nodes[0] as number, action.damage, action.seed);
       if (damagedFile) this.#effects.set(id, { damagedFile });
     } else if (action.type === "crash-point") {

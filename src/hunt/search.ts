@@ -35,6 +35,8 @@ export interface SearchOptions {
 
 const maxNoteCount = 20;
 const smallerSizeMarginMs = 10_000;
+/** How long after the duration a running plan may start another round. A whole plan on RabbitMQ can take 15 minutes. */
+const planOvertimeMs = 60_000;
 
 export class Search {
   readonly coverage = new Coverage();
@@ -126,7 +128,9 @@ export class Search {
 
   async #runScenario(scenario: Scenario, signal = this.#signal): Promise<Trial> {
     const { basePlan, variants } = this.#options;
-    const trial = await this.#runner.run(createPlan(basePlan, variants, scenario), signal);
+    const stopAfterMs = Math.max(0, this.deadline - getActiveMs()) + planOvertimeMs;
+    const flags = ["--stop-after", `${Math.ceil(stopAfterMs / 1000)}s`];
+    const trial = await this.#runner.run(createPlan(basePlan, variants, scenario), signal, flags);
     const { verdict, result, round, reason } = trial;
     if (result) this.coverage.addRun(scenario, result, readOwnEvents(trial.runDirectory), !verdict);
     if (verdict === "ERROR" && !round) this.coverage.addUntestedRound();

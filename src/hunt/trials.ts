@@ -40,8 +40,8 @@ export class TrialRunner {
     this.limit = pLimit(parallelCount);
   }
 
-  /** Waits for a free sandbox. `signal` ends the run, which still writes its result. */
-  run(plan: Plan, signal: AbortSignal): Promise<Trial> {
+  /** Waits for a free sandbox. `signal` ends the run, which still writes its result. `flags` are those of `replay`. */
+  run(plan: Plan, signal: AbortSignal, flags: string[] = []): Promise<Trial> {
     return this.limit(async () => {
       const directory = join(this.#workDirectory, String(++this.#trialCount));
       const runDirectory = join(directory, "run");
@@ -55,7 +55,7 @@ export class TrialRunner {
       writePlan(planDirectory, plan);
       planDirectory.throwIfFailed();
 
-      const child = startSelf(["replay", directory, "--out", runDirectory], {}, "");
+      const child = startSelf(["replay", directory, "--out", runDirectory, ...flags], {}, "");
       const interrupt = (): void => requestExit(child);
       signal.addEventListener("abort", interrupt);
       const exit = await waitForResult(child).finally(() => signal.removeEventListener("abort", interrupt));

@@ -29,6 +29,8 @@ export interface PreparedPlan {
   plan: Plan;
   cluster: Cluster;
   customFaults: Fault[];
+  /** No further round starts after this long. It is no part of `plan`, so a replay of the run has every round. */
+  stopAfterMs?: number;
 }
 
 type FaultChoice = string | Fault;

@@ -9,9 +9,7 @@ import { maskSecrets } from "../platform/secrets.ts";
 import { quoteShellWord } from "../platform/shell.ts";
 import { createUsageError } from "../platform/status.ts";
 import { formatExcerpt } from "../platform/text.ts";
-
-import { parseAssignments, parseInteger, parseOptionalInteger } from "../platform/values.ts";
-
+import { parseAssignments, parseDurationMs, parseInteger, parseOptionalInteger } from "../platform/values.ts";
 import { formatCount } from "../report/format.ts";
 import { readResult } from "../report/read.ts";
 import type { RunResult } from "../report/result.ts";
@@ -63,6 +61,7 @@ export const replayCommand = defineCommand({
       description: "Change a setting of the cluster; may be repeated",
     },
     repeat: { type: "string", valueHint: "N", description: "Run it N times, each in a numbered directory under --out" },
+    "stop-after": { type: "string", valueHint: "TIME", description: "Start no further round of a run after this long" },
     out: {
       type: "string",
       valueHint: "DIR",
@@ -76,6 +75,8 @@ export const replayCommand = defineCommand({
   async run({ args }): Promise<number> {
     const range = args.round === undefined ? undefined : parseRoundRange(args.round);
     const repeatCount = parseOptionalInteger("--repeat", args.repeat, 1, maxRepeatCount) ?? 1;
+    const stopAfter = args["stop-after"];
+    const stopAfterMs = stopAfter === undefined ? undefined : parseDurationMs("--stop-after", stopAfter);
     const assignments = args.set as unknown as string[];
     const { plan: savedPlan, isRecordedHere } = readPlan(args.dir);
     const plan = range ? selectSavedRounds(args.dir, savedPlan, range) : savedPlan;
@@ -107,7 +108,7 @@ export const replayCommand = defineCommand({
       // A selected round runs as round 1 of its own plan.
       const selection = range ? `, with round ${range[0]} of the saved plan as round 1` : "";
       await writeStdout(`run ${results.length + 1} of ${repeatCount}${selection}`);
-      const { result } = await runPlan({ plan, cluster, customFaults: [] }, { out });
+      const { result } = await runPlan({ plan, cluster, customFaults: [], stopAfterMs }, { out });
       if (result.exitCode > 128) return result.exitCode;
       results.push(result);
       if (result.verdict === "ERROR") break;

@@ -4,6 +4,7 @@ import { randomBytes } from "node:crypto";
 import { isFinding } from "../checker/verdict.ts";
 import { formatDisplayUrl } from "../client/url.ts";
 import type { ActionType, ClusterConnection, ClusterNode } from "../cluster/cluster.ts";
+import { getActiveMs } from "../platform/clock.ts";
 import { Status } from "../platform/status.ts";
 import type { RoundResult } from "../report/result.ts";
 import { outageTestName } from "./adapter-self-test.ts";
@@ -75,10 +76,11 @@ export class Runner {
   }
 
   async #runRounds(onRoundEnd: (round: RoundResult) => void): Promise<void> {
-    const { plan } = this.#prepared;
+    const { plan, stopAfterMs = Number.POSITIVE_INFINITY } = this.#prepared;
     const { events } = this.#output;
+    const stopMs = getActiveMs() + stopAfterMs;
     let context = await this.#startCluster();
-    const schedule = new Schedule(plan, events);
+    const schedule = new Schedule(plan, events, stopMs);
     this.schedule = schedule;
     let previous: Phases | undefined;
     for (let number = 1, round = schedule.takeRound(); round; number++, round = schedule.takeRound()) {

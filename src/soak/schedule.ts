@@ -75,10 +75,11 @@ export class Schedule {
   readonly #rounds: Generator<PlannedRound, undefined>;
   #next?: IteratorResult<PlannedRound, undefined>;
 
-  constructor(plan: Plan, events: TimedEvent[]) {
+  /** From the `getActiveMs()` of `stopMs`, only the first of the plan's rounds may start. */
+  constructor(plan: Plan, events: TimedEvent[], stopMs = Number.POSITIVE_INFINITY) {
     this.deadline = getActiveMs() + (plan.durationMs ?? 0);
     this.roundCount = plan.roundCount;
-    this.#rounds = this.#generateRounds(plan, events);
+    this.#rounds = this.#generateRounds(plan, events, stopMs);
   }
 
   /** Decides whether another round follows. The answer then holds, even if `--duration` ends before that round starts. */
@@ -93,10 +94,11 @@ export class Schedule {
     return value;
   }
 
-  *#generateRounds(plan: Plan, events: TimedEvent[]): Generator<PlannedRound, undefined> {
+  *#generateRounds(plan: Plan, events: TimedEvent[], stopMs: number): Generator<PlannedRound, undefined> {
     const hasTime = (): boolean => plan.roundCount !== undefined || getActiveMs() < this.deadline;
     let { roundCount = Number.POSITIVE_INFINITY } = plan;
     for (let index = 0; index < roundCount && (index < plan.rounds.length || hasTime()); index++) {
+      if (index > 0 && getActiveMs() >= stopMs) break;
       const round = getPlannedRound(plan, index);
       if (isLeftOut(round, plan, events)) {
         // A count beyond one pass is the user's own, so another round makes up for this one.

@@ -305,3 +305,17 @@ test.each([[["wipe"]], [["wipe", "power-cut"]]])("a wipe leaves what setup wrote
   await expectDurableData(fullData);
   expect(await cluster.readEffect(kill), "the node is still stopped").toEqual({ isObserved: true });
 });
+
+test("every process of a node restarts after a file is damaged, so that none meets the damage rounds later", async () => {
+  const { cluster, runClient } = await startCluster(
+    { processes: { server: sleeper, sentinel: `echo started >>"$DATA_DIR/state"; ${sleeper}` } },
+    { actionTypes: ["corrupt-file"] },
+  );
+  const countStarts = () => runClient('wc -c <"$SHARED_DIR/../node-1/state"') / "started\n".length;
+  await expect.poll(countStarts, pollOptions).toBe(1);
+  const kill = createAction("kill", [1]);
+  await cluster.inject(kill);
+  await cluster.inject(createAction("corrupt-file", [1], { damage: "flip-bit", seed: 1 }));
+  await cluster.revert(kill);
+  await expect.poll(countStarts, pollOptions).toBe(2);
+});

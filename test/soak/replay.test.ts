@@ -87,3 +87,16 @@ test("under --duration, a replay of the last round repeats the closing restart",
   const [, ...replayArgs] = out.match(/xce_test replay out --round \S+/)[0].split(" ");
   expect(await sandbox.run(replayArgs)).toMatchObject({ code: 4, out: expect.stringContaining("cold-restart") });
 });
+
+test("--stop-after ends a replay between rounds, and a replay of that run has every round", async () => {
+  const sandbox = createSandbox();
+  const countRounds = async (args, out) => {
+    expect((await sandbox.run([...args, "--out", out])).code).toBe(0);
+    return JSON.parse(sandbox.read(`${out}/result.json`)).rounds.length;
+  };
+  expect([
+    await countRounds(["soak", "--faults", "kill-follower", "--rounds", 2, "--jobs", 10], "whole"),
+    await countRounds(["replay", "whole", "--stop-after", "0.001s"], "stopped"),
+    await countRounds(["replay", "stopped", "--stop-after", "10m"], "again"),
+  ]).toEqual([2, 1, 2]);
+});

@@ -1,4 +1,4 @@
-import { appendFileSync, existsSync } from "node:fs";
+import { appendFileSync, existsSync, truncateSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { expect, test } from "vitest";
 import { listProcessTree, signalProcessTree } from "../../src/platform/processes.ts";
@@ -107,6 +107,17 @@ test("with no delivery at all, the check has no verdict", async () => {
   queue.write("w1", "\ufeff# xce-worker-journal 1 scope=xce-test\r\npaused\t1\t2\r\n");
   const { code, err } = await queue.runScript("expect-completed --redelivery-timeout 1 j w1");
   expect([code, err]).toEqual([3, expect.stringContaining("no worker received any job")]);
+});
+
+test("worker journals that together exceed the limit are refused before they are read", async () => {
+  const queue = await startQueue();
+  await submitJobs(queue, 1);
+  for (const name of ["w1", "w2"]) {
+    queue.write(name, "");
+    truncateSync(queue.getPath(name), 129 * 2 ** 20);
+  }
+  const { code, err } = await queue.runScript("expect-completed j w1 w2");
+  expect([code, err]).toEqual([2, expect.stringContaining("the limit of 256 MiB")]);
 });
 
 test("consume is called again after it fails, and an adapter is started again after it exits", async () => {
