@@ -1,6 +1,7 @@
 /** The supervisor's half of each disk action: the kills and the restarts. */
 
 import { setTimeout as sleep } from "node:timers/promises";
+import pLimit, { type LimitFunction } from "p-limit";
 import { getEpochMs } from "../platform/clock.ts";
 import { waitUntil } from "../platform/wait.ts";
 import type { DiskAction, DiskEffect, PowerCutOptions, SiteCount, UnsyncedFile } from "./actions.ts";
@@ -59,6 +60,8 @@ export class NodeDisks {
   readonly #crashes = new Map<string, Promise<void>>();
   /** By node, the last operation that the file system refused although a local one supports it. */
   readonly #unsupportedOperations = new Map<number, string>();
+  /** Runs one crash or one start at a time. A process that started in the middle of a crash would survive it. */
+  readonly runExclusively: LimitFunction = pLimit(1);
   #crashError: unknown;
 
   /** Called by the supervisor inside the sandbox, before any node starts. */
@@ -220,11 +223,13 @@ export class NodeDisks {
     const nodes = action.crash === "kill" ? nodesAtSite : this.#listNodes();
     const reachedAt = getEpochMs();
     await sleep(action.holdMs);
-    const droppedWrites = await this.#killNodes(nodes, id, hold);
-    const effect =
-      action.crash === "kill"
-        ? { unsyncedFiles: await this.#process.call("listUnsyncedFiles", nodes) }
-        : await this.#cutPower(nodes, action);
+    const { droppedWrites, effect } = await this.runExclusively(async () => ({
+      droppedWrites: await this.#killNodes(nodes, id, hold),
+      effect:
+        action.crash === "kill"
+          ? { unsyncedFiles: await this.#process.call("listUnsyncedFiles", nodes) }
+          : await this.#cutPower(nodes, action),
+    }));
     const files = effect.unsyncedFiles ?? [];
     for (const dropped of droppedWrites) {
       const file = files.find(({ node, path }) => node === dropped.node && path === dropped.path);

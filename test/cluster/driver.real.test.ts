@@ -319,3 +319,21 @@ test("every process of a node restarts after a file is damaged, so that none mee
   await cluster.revert(kill);
   await expect.poll(countStarts, pollOptions).toBe(2);
 });
+
+test("a start waits for a power cut that is under way, which would otherwise wait for the new process to exit", async () => {
+  // Node 1 holds much memory, so that its exit takes long enough for a start of node 2 to come in between.
+  const holdMemory = "[ $NODE = 2 ] || { head -c 300M /dev/zero | tail | sleep 600 & sleep 1; }";
+  const { cluster } = await startCluster(
+    { processes: { server: `${holdMemory}; while :; do echo >>"$DATA_DIR/log"; sleep 0.1; done` } },
+    { actionTypes: ["crash-point"] },
+  );
+  const crashPoint = createAction("crash-point", [1], { site: "write log", crash: "power-cut", holdMs: 100 });
+  for (let crashCount = 0; crashCount < 3; crashCount++) {
+    await cluster.inject(crashPoint);
+    while (!(await cluster.readEffect(crashPoint)).isObserved) await cluster.revert(createAction("kill", [2]));
+    await cluster.revert(crashPoint);
+    expect(await cluster.readEffect(crashPoint)).toMatchObject({ crashedNodes: [1, 2] });
+    await cluster.revert(createAction("kill", [1, 2]));
+  }
+  expect(await cluster.listExits()).toEqual([]);
+});

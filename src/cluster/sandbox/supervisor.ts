@@ -139,7 +139,9 @@ export class Supervisor {
   }
 
   async #startNodes(nodes: number[]): Promise<void> {
-    await Promise.all(nodes.flatMap((node) => this.#getProcesses(node)).map((target) => target.start()));
+    const startProcesses = (): Promise<unknown> =>
+      Promise.all(nodes.flatMap((node) => this.#getProcesses(node)).map((target) => target.start()));
+    await (this.#disks?.runExclusively(startProcesses) ?? startProcesses());
   }
 
   inject = (action: FaultAction): Promise<void> => this.#actions.inject(action);
