@@ -1,7 +1,7 @@
 /** `npm run verdicts`: soaks each planted defect and the correct cluster many times, and exits 1 on any wrong verdict. */
 
 import { randomInt } from "node:crypto";
-import { rmSync } from "node:fs";
+import { cpSync, rmSync } from "node:fs";
 import { availableParallelism } from "node:os";
 import { join } from "node:path";
 import { parseArgs } from "node:util";
@@ -69,9 +69,13 @@ async function isVerdictRight({ defect, verdict, isExpected = () => true, flags 
   const result: RunResult = await Bun.spawn([binary, "soak", ...args, ...(defect ? ["--defect", defect] : [])], {
     env,
   }).stdout.json();
-  rmSync(out, { recursive: true });
   const isRight = result.verdict === verdict && isExpected(result);
-  if (!isRight) console.error(`${result.command}: ${result.verdict}: ${result.reason}`);
+  if (!isRight) {
+    const keptDirectory = `xce-soak/wrong-${seed}`;
+    cpSync(out, keptDirectory, { recursive: true });
+    console.error(`${result.command}: ${result.verdict}: ${result.reason}; see ${keptDirectory}`);
+  }
+  rmSync(out, { recursive: true });
   return isRight;
 }
 

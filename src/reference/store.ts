@@ -90,8 +90,9 @@ export class Store {
     }
   }
 
+  /** Even a read is refused while another node recovers the write-ahead log, and a node must outlive that. */
   getLease(): Lease {
-    return this.prepare("SELECT term, node FROM lease").get() as unknown as Lease;
+    return this.#retryOnBusy(() => this.prepare("SELECT term, node FROM lease").get()) as unknown as Lease;
   }
 
   setLease({ term, node }: Lease): void {
