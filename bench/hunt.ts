@@ -54,14 +54,21 @@ async function runHunt(cluster: string, program: string, flags: string[]): Promi
 }
 
 export async function measureHunt(): Promise<void> {
-  // A finding would end the search, so each system gets the faults that Debian's release of it survives.
+  // A finding would end the search, so each system gets faults that it survives. A hunt finds a bug in Debian 12's NATS at once.
+  const newNats = process.env.XCE_TEST_NEW_NATS;
+  if (!newNats) throw new Error("set XCE_TEST_NEW_NATS to the path of nats-server 2.15 or later");
   const systems = [
-    ["etcd", "etcd", "process,network,power-cut", "10m"],
-    ["nats", "nats-server", "kill-follower,restart-primary,isolate-follower", "3m"],
+    ["etcd", "etcd", ["--faults", "process,network,power-cut"], "10m"],
+    [
+      "nats",
+      "nats-server",
+      ["--faults", "kill-follower,restart-primary,isolate-follower", "--set", `NATS=${newNats}`],
+      "3m",
+    ],
   ] as const;
-  for (const [cluster, program, faults, duration] of systems) {
-    const parallel = await runHunt(cluster, program, ["--faults", faults, "--duration", duration]);
-    const serial = await runHunt(cluster, program, ["--faults", faults, "--duration", "3m", "--parallel", "1"]);
+  for (const [cluster, program, flags, duration] of systems) {
+    const parallel = await runHunt(cluster, program, [...flags, "--duration", duration]);
+    const serial = await runHunt(cluster, program, [...flags, "--duration", "3m", "--parallel", "1"]);
     printRow(
       `rounds of a hunt on ${cluster}`,
       "one at a time",

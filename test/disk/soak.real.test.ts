@@ -3,7 +3,7 @@ import { describe, expect, test } from "vitest";
 import { binary, createSandbox } from "../support/binary.ts";
 
 const commonFlags = ["--out", "out", "--seed", 1, "--jobs", 20, "--rate", 200, "--settle", 500];
-/** One fault harms one write. If that write were a delete, no job would be lost. */
+/** One fault harms one write. If that write were a delete, or a job that is deleted later, no job would be lost. */
 const noDeletes = ["--delete-percent", 0];
 const plantedCluster = [
   "--cluster",
@@ -66,7 +66,7 @@ describe("a server with a planted bug", () => {
     ["resume-from-last-sent", "truncate-file"],
   ])("%s leaves a follower without its jobs under %s", async (bug, fault) => {
     const flags = ["--nodes", 2, "--set", `BUG=${bug}`, "--faults", fault, "--rounds", 1];
-    const { verdict, rounds, out } = await runSoak([...plantedCluster, ...flags]);
+    const { verdict, rounds, out } = await runSoak([...plantedCluster, ...noDeletes, ...flags]);
     expect([verdict, rounds[0].anomalies[0]?.nodes], out).toEqual(["INCONSISTENT", [2]]);
   });
 

@@ -19,9 +19,10 @@ function recoverLog() {
   const lines = fs.readFileSync(logPath, "utf8").split("\n");
   const tornTail = lines.pop();
   if (tornTail && BUG === "reset-on-torn-tail") lines.length = 0;
+  // An ignored write error can leave half a line, since the kernel splits a write at a page boundary.
   for (const line of lines) {
     if (line.startsWith(getChecksum(line.slice(32)))) entries.push(JSON.parse(line.slice(32)));
-    else if (!["skip-invalid-record", "ignore-sync-error"].includes(BUG))
+    else if (!["skip-invalid-record", "ignore-sync-error", "ignore-write-error"].includes(BUG))
       throw new Error("invalid checksum in the log");
   }
   const text = lines.map((line) => `${line}\n`).join("");
