@@ -1,5 +1,7 @@
 /** A hunt's throughput, its share of the CPU time, and its memory. */
 
+import { cpSync } from "node:fs";
+import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { listProcessTree, readProcessFile } from "../src/platform/processes.ts";
 import type { HuntResult } from "../src/report/hunt-result.ts";
@@ -42,8 +44,12 @@ async function runHunt(cluster: string, program: string, flags: string[]): Promi
     samples[minute] ??= [];
     samples[minute].push(Number(/VmRSS:\s*(\d+)/.exec(readProcessFile(child.pid, "status"))?.[1] ?? 0) / 1024);
   }
-  const { coverage, startedAt, endedAt, verdict } = readResult(directory) as unknown as HuntResult;
-  if (verdict !== "PASS") throw new Error(`the hunt on ${cluster} ended as ${verdict}, so its rate means nothing`);
+  const { coverage, startedAt, endedAt, verdict, reason } = readResult(directory) as unknown as HuntResult;
+  if (verdict !== "PASS") {
+    const keptDirectory = `xce-soak/bench-${startedAt}`;
+    cpSync(join(scratchDirectory, directory), keptDirectory, { recursive: true });
+    throw new Error(`the hunt on ${cluster} ended as ${verdict}, so it has no rate: ${reason}; see ${keptDirectory}`);
+  }
   const sum = (values: number[]): number => values.reduce((total, value) => total + value, 0);
   return {
     roundsPerHour: (coverage.roundCount * 3_600_000) / (endedAt - startedAt),
@@ -54,7 +60,7 @@ async function runHunt(cluster: string, program: string, flags: string[]): Promi
 }
 
 export async function measureHunt(): Promise<void> {
-  // A finding would end the search, so each system gets faults that it survives. A hunt finds a bug in Debian 12's NATS at once.
+  // A finding would end the search, so each system gets faults that it usually survives. A hunt finds a bug in Debian 12's NATS at once.
   const newNats = process.env.XCE_TEST_NEW_NATS;
   if (!newNats) throw new Error("set XCE_TEST_NEW_NATS to the path of nats-server 2.15 or later");
   const systems = [
