@@ -1,11 +1,9 @@
 /** A hunt's throughput, its share of the CPU time, and its memory. */
 
-import { cpSync } from "node:fs";
-import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { listProcessTree, readProcessFile } from "../src/platform/processes.ts";
 import type { HuntResult } from "../src/report/hunt-result.ts";
-import { binary, env, printRow, readResult, scratchDirectory } from "./measure.ts";
+import { binary, env, keepRun, printRow, readResult, scratchDirectory } from "./measure.ts";
 
 interface HuntMeasurement {
   roundsPerHour: number;
@@ -45,11 +43,10 @@ async function runHunt(cluster: string, program: string, flags: string[]): Promi
     samples[minute].push(Number(/VmRSS:\s*(\d+)/.exec(readProcessFile(child.pid, "status"))?.[1] ?? 0) / 1024);
   }
   const { coverage, startedAt, endedAt, verdict, reason } = readResult(directory) as unknown as HuntResult;
-  if (verdict !== "PASS") {
-    const keptDirectory = `xce-soak/bench-${startedAt}`;
-    cpSync(join(scratchDirectory, directory), keptDirectory, { recursive: true });
-    throw new Error(`the hunt on ${cluster} ended as ${verdict}, so it has no rate: ${reason}; see ${keptDirectory}`);
-  }
+  if (verdict !== "PASS")
+    throw new Error(
+      `the hunt on ${cluster} ended as ${verdict}, so it has no rate: ${reason}; see ${keepRun(directory)}`,
+    );
   const sum = (values: number[]): number => values.reduce((total, value) => total + value, 0);
   return {
     roundsPerHour: (coverage.roundCount * 3_600_000) / (endedAt - startedAt),

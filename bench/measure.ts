@@ -1,8 +1,8 @@
 /** Running and timing programs, and printing the ratios. */
 
-import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { cpSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
-import { dirname, join, resolve } from "node:path";
+import { basename, dirname, join, resolve } from "node:path";
 import { compile } from "../scripts/compile.ts";
 import { freePorts } from "../src/platform/ports.ts";
 import type { RunResult } from "../src/report/result.ts";
@@ -60,6 +60,13 @@ export function runLoad(
 
 export const readResult = (directory: string): RunResult =>
   JSON.parse(readFileSync(resolve(scratchDirectory, directory, "result.json"), "utf8"));
+
+/** Copies a run out of `scratchDirectory`, which is deleted at exit, and returns the path of the copy. */
+export function keepRun(directory: string): string {
+  const keptDirectory = join("xce-soak", `${basename(scratchDirectory)}-${basename(directory)}`);
+  cpSync(resolve(scratchDirectory, directory), keptDirectory, { recursive: true });
+  return keptDirectory;
+}
 
 /** Runs a soak that must pass. */
 export function runSoak(...flags: (string | number)[]): Measurement & { result: RunResult; directory: string } {

@@ -1,7 +1,7 @@
 /** `npm run verdicts`: soaks each planted defect and the correct cluster many times, and exits 1 on any wrong verdict. */
 
 import { randomInt } from "node:crypto";
-import { cpSync, rmSync } from "node:fs";
+import { rmSync } from "node:fs";
 import { availableParallelism } from "node:os";
 import { join } from "node:path";
 import { parseArgs } from "node:util";
@@ -10,7 +10,7 @@ import type { AnomalyKind } from "../src/checker/check-result.ts";
 import type { Verdict } from "../src/checker/verdict.ts";
 import { parseOptionalInteger } from "../src/platform/values.ts";
 import type { RunResult } from "../src/report/result.ts";
-import { binary, env, scratchDirectory } from "./measure.ts";
+import { binary, env, keepRun, scratchDirectory } from "./measure.ts";
 
 interface Row {
   defect?: string;
@@ -70,11 +70,7 @@ async function isVerdictRight({ defect, verdict, isExpected = () => true, flags 
     env,
   }).stdout.json();
   const isRight = result.verdict === verdict && isExpected(result);
-  if (!isRight) {
-    const keptDirectory = `xce-soak/wrong-${seed}`;
-    cpSync(out, keptDirectory, { recursive: true });
-    console.error(`${result.command}: ${result.verdict}: ${result.reason}; see ${keptDirectory}`);
-  }
+  if (!isRight) console.error(`${result.command}: ${result.verdict}: ${result.reason}; see ${keepRun(out)}`);
   rmSync(out, { recursive: true });
   return isRight;
 }
